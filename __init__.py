@@ -1,0 +1,46 @@
+"""clathe compiles neural networks to OpenCL kernels and runs them."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from .errors import Error, UnsupportedError
+
+if TYPE_CHECKING:
+    from .compiler import compile, lower, run_passes, write_module
+    from .dialects.layers import Builder
+    from .model import Model
+    from .runtime.devices import devices
+    from .runtime.target import Target
+
+# Loaded on first use, so that the runtime can be imported without the compiler, and the reverse.
+_HOMES = {
+    "Builder": ".dialects.layers",
+    "Model": ".model",
+    "Target": ".runtime.target",
+    "compile": ".compiler",
+    "devices": ".runtime.devices",
+    "lower": ".compiler",
+    "run_passes": ".compiler",
+    "write_module": ".compiler",
+}
+
+__all__ = [
+    "Builder",
+    "Error",
+    "Model",
+    "Target",
+    "UnsupportedError",
+    "compile",
+    "devices",
+    "lower",
+    "run_passes",
+    "write_module",
+]
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name], __name__), name)

@@ -1,0 +1,129 @@
+"""The benchmark networks: PyTorch modules, their inputs, and ONNX exports of them.
+
+Weights are pretrained where Hugging Face can be reached. With ``random=True`` every parameter is
+drawn and the batch norms are calibrated, since default initialisation gives outputs near zero that
+any engine would match.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+TIMM = {
+    "resnet18": "resnet18.a1_in1k",
+    "resnet50": "resnet50.a1_in1k",
+    "mobilenetv2": "mobilenetv2_100.ra_in1k",
+    "densenet121": "densenet121.ra_in1k",
+}
+SUITE = ("resnet50", "mobilenetv2", "densenet121", "vit", "minilm")
+TOKENS = 128
+VOCABULARY = 30522
+
+
+def inputs(name: str, batch: int, seed: int = 0) -> dict[str, np.ndarray]:
+    """Crops of photographs, or padded token sequences. Noise would hide faults."""
+    rng = np.random.default_rng(seed)
+    if name == "minilm":
+        lengths = rng.integers(TOKENS // 2, TOKENS, batch)
+        return {
+            "input_ids": rng.integers(1000, VOCABULARY, (batch, TOKENS)),
+            "attention_mask": (np.arange(TOKENS) < lengths[:, None]).astype(np.int64),
+            "token_type_ids": np.zeros((batch, TOKENS), np.int64),
+        }
+    from skimage import data
+
+    photographs = (data.astronaut(), data.chelsea(), data.coffee(), data.rocket())
+    crops = []
+    for index in range(batch):
+        photograph = photographs[(index + seed) % len(photographs)]
+        top, left = (rng.integers(extent - 224) for extent in photograph.shape[:2])
+        crops.append(photograph[top : top + 224, left : left + 224])
+    images = (np.stack(crops) / 255 - 0.45) / 0.225
+    return {"x": np.ascontiguousarray(images.transpose(0, 3, 1, 2), np.float32)}
+
+
+def network(name: str, random: bool) -> Any:
+    """The PyTorch module, which takes the values of ``inputs`` in order and returns one tensor."""
+    import torch
+
+    torch.manual_seed(0)
+    if name in ("vit", "minilm"):
+        module = _transformer(name, random)
+    else:
+        import timm
+
+        module = timm.create_model(TIMM.get(name, name), pretrained=not random)
+    if random:
+        _randomise(module, name)
+    return module.eval().requires_grad_(False)
+
+
+def _transformer(name: str, random: bool) -> Any:
+    import torch
+    import transformers
+
+    class FirstOutput(torch.nn.Module):
+        def __init__(self, inner: torch.nn.Module) -> None:
+            super().__init__()
+            self.inner = inner
+
+        def forward(self, *tensors: torch.Tensor) -> torch.Tensor:
+            return self.inner(*tensors)[0]
+
+    if name == "vit":
+        kind, repository = transformers.ViTForImageClassification, "google/vit-base-patch16-224"
+        config = transformers.ViTConfig(num_labels=1000)
+    else:
+        kind, repository = transformers.BertModel, "sentence-transformers/all-MiniLM-L6-v2"
+        config = transformers.BertConfig(
+            hidden_size=384, num_hidden_layers=6, intermediate_size=1536
+        )
+    return FirstOutput(kind(config) if random else kind.from_pretrained(repository))
+
+
+def _randomise(module: Any, name: str) -> None:
+    import torch
+
+    with torch.no_grad():
+        for key, parameter in module.named_parameters():
+            if parameter.ndim > 1:
+                parameter.normal_(0, parameter[0].numel() ** -0.5)
+            elif key.endswith("weight"):
+                parameter.uniform_(0.4, 1.0)
+            else:
+                parameter.normal_(0.1, 0.2)
+        norms = [m for m in module.modules() if isinstance(m, torch.nn.BatchNorm2d)]
+        for norm in norms:
+            norm.momentum = 1.0
+        if norms:
+            module.train()(*map(torch.from_numpy, inputs(name, 8, seed=1).values()))
+
+
+def export(name: str, random: bool, folder: Path) -> Path:
+    """The ONNX file, with a symbolic batch. An earlier export in ``folder`` is reused."""
+    if name == "minilm" and not random:
+        from huggingface_hub import hf_hub_download
+
+        return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    path = folder / f"{name}{'-random' * random}.onnx"
+    if not path.exists():
+        import torch
+
+        folder.mkdir(parents=True, exist_ok=True)
+        example = inputs(name, 2)
+        partial = path.with_suffix(".partial")
+        torch.onnx.export(
+            network(name, random),
+            tuple(map(torch.from_numpy, example.values())),
+            partial,
+            input_names=list(example),
+            output_names=["y"],
+            dynamic_axes={key: {0: "batch"} for key in example},
+            opset_version=17,
+            dynamo=False,
+        )
+        partial.rename(path)
+    return path

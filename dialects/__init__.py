@@ -1,0 +1,1 @@
+"""The nn, buf and ocl dialects, and the layout algebra that their types carry."""

@@ -1,0 +1,111 @@
+"""The NumPy reference for nn graphs, and constant evaluation. Compiled models never run on it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+from xdsl.ir import Block, Operation, SSAValue
+
+from ..errors import Error
+from ..runtime.dtypes import Array
+from ..runtime.signature import Port, bind_inputs
+from . import nn
+from .algebra import UndecidedError, dimension_array
+from .nn.base import Sizes, concrete
+from .plain_op import origin
+
+
+def evaluate(op: nn.TensorOp, operands: Sequence[Array], sizes: Sizes) -> Array:
+    """The op's result in its own element type."""
+    try:
+        result = np.asarray(op.evaluate(operands, sizes))
+    except Error as error:
+        raise Error(f"{', '.join(origin(op)) or op.name}: {error}") from None
+    if result.dtype == object:
+        result = dimension_array(result.ravel().tolist(), result.shape)
+        if result.dtype == object:
+            return result
+    with np.errstate(all="ignore"):
+        return result.astype(op.info.dtype.numpy, copy=False)
+
+
+def fold(op: Operation, operands: Sequence[Array]) -> Array | None:
+    """The op's result if the operands decide it. Arrays of objects hold dimensions."""
+    symbolic = any(operand.dtype == object for operand in operands)
+    on_dimensions = (nn.ViewOp, nn.ReorderOp, nn.ConcatOp, nn.MapOp, nn.GenerateOp, nn.ReduceOp)
+    if not isinstance(op, nn.TensorOp) or (symbolic and not isinstance(op, on_dimensions)):
+        return None
+    if symbolic and isinstance(op, nn.ReduceOp) and op.kind.data not in ("sum", "prod"):
+        return None
+    try:
+        op.shape_at({})
+        return evaluate(op, operands, {})
+    except UndecidedError:
+        return None
+
+
+def port(name: str, value: nn.TensorInfo) -> Port:
+    """An input or output as the caller sees it: in its physical shape."""
+    return Port(name, value.dtype, value.physical.physical_shape(value.shape))
+
+
+class Interpreter:
+    """Runs a graph as ``Model.run`` does, and keeps its state between runs."""
+
+    def __init__(self, graph: nn.GraphOp) -> None:
+        self._graph = graph
+        self.state: dict[str, Array] = {}
+
+    def run(
+        self,
+        inputs: Mapping[str, object],
+        observe: Callable[[SSAValue, Array], None] | None = None,
+    ) -> dict[str, Array]:
+        """``observe`` is called with each value of the graph as it is computed."""
+        block, output = self._graph.body.block, self._graph.output
+        types = [nn.info(argument) for argument in block.args]
+        ports = [port(name, kind) for name, kind in zip(self._graph.inputs.data, types)]
+        arrays, sizes = bind_inputs(ports, inputs)
+        logical = [
+            array if kind.layout is None else kind.layout.unpack(array, concrete(kind.shape, sizes))
+            for array, kind in zip(arrays, types)
+        ]
+        assigned: dict[str, Array] = {}
+        results = self._run_block(block, logical, sizes, assigned, observe)
+        self.state.update(assigned)
+        return {
+            name: np.array(declared.physical.pack(result))
+            for name, declared, result in zip(output.names.data, output.declared, results)
+        }
+
+    def _run_block(
+        self,
+        block: Block,
+        arguments: Sequence[Array],
+        sizes: Sizes,
+        assigned: dict[str, Array],
+        observe: Callable[[SSAValue, Array], None] | None = None,
+    ) -> list[Array]:
+        values: dict[SSAValue, Array] = dict(zip(block.args, arguments))
+        last_user = {operand: op for op in block.ops for operand in op.operands}
+        operands: list[Array] = []
+        for op in block.ops:
+            operands = [values[operand] for operand in op.operands]
+            results: list[Array] = []
+            if isinstance(op, nn.TensorOp):
+                results = [evaluate(op, operands, sizes)]
+            elif isinstance(op, nn.FusedOp):
+                results = self._run_block(op.body.block, operands, sizes, assigned)
+            elif isinstance(op, nn.StateOp):
+                results = [self.state.get(op.key.data, op.initial.data.array)]
+            elif isinstance(op, nn.AssignOp):
+                assigned[op.key.data] = operands[0].copy()
+            for value, result in zip(op.results, results):
+                values[value] = result
+                if observe:
+                    observe(value, result)
+            for operand in set(op.operands):
+                if last_user[operand] is op:
+                    del values[operand]
+        return operands

@@ -1,0 +1,343 @@
+"""The public builder: common layers, written once for every importer."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import Error, UnsupportedError
+from ..runtime import dtypes, expr
+from ..runtime.dtypes import Array
+from ..runtime.expr import Dim, Dims
+from . import nn
+from .builder import CoreBuilder, Operand, Tensor, TypeLike, as_dims, positive_axis
+from .scalar import INDEX, Scalar, ScalarBuilder
+
+Spatial = int | Sequence[int]
+Padding = int | Sequence[Dim]
+"""One number, one for each spatial axis, or all the starts followed by all the ends."""
+
+
+def _spatial(values: Spatial, count: int) -> tuple[int, ...]:
+    return (values,) * count if isinstance(values, int) else tuple(map(int, values))
+
+
+def _window(x: Tensor, strides: Spatial, pads: Padding, dilations: Spatial) -> dict[str, Any]:
+    count = x.rank - 2
+    widths = (pads,) * count if isinstance(pads, int) else as_dims(pads)
+    steps = _spatial(dilations, count)
+    return {
+        "strides": _spatial(strides, count),
+        "before": widths[:count],
+        "after": widths[count:] or widths,
+        "dilations": steps if set(steps) != {1} else None,
+    }
+
+
+class Builder(CoreBuilder):
+    """Builds an nn module from Python. Images are ordered batch, channels, space.
+
+    b = Builder()
+    x = b.input("x", (1, 3, 32, 32))
+    module = b.finish({"y": b.relu(b.conv(x, weights, pads=1))})
+    """
+
+    def relu(self, x: Tensor) -> Tensor:
+        return x.max(0)
+
+    def sigmoid(self, x: Tensor) -> Tensor:
+        def body(a: Scalar) -> Scalar:
+            return 1 / (1 + (-a).apply("exp"))
+
+        return self.map(body, x)
+
+    def gelu(self, x: Tensor, approximate: bool = False) -> Tensor:
+        def body(a: Scalar) -> Scalar:
+            if approximate:
+                return a / (1 + (a * (1 + 0.044715 * a * a) * -((8 / np.pi) ** 0.5)).apply("exp"))
+            return 0.5 * a * (1 + (a * 0.5**0.5).apply("erf"))
+
+        return self.map(body, x)
+
+    def per_channel(self, values: Operand, like: Tensor) -> Tensor:
+        """A vector, shaped to stretch over axis 1 of ``like``."""
+        return self.reshape(self.tensor(values, like.dtype), (1, -1) + (1,) * (like.rank - 2))
+
+    def batch_norm(
+        self,
+        x: Tensor,
+        scale: Operand,
+        shift: Operand,
+        mean: Operand,
+        variance: Operand,
+        epsilon: float = 1e-5,
+    ) -> Tensor:
+        wide = x.dtype.compute
+        scale, shift, mean, variance = (
+            self.cast(self.tensor(values, wide), wide) for values in (scale, shift, mean, variance)
+        )
+        factor = scale / (variance + epsilon).apply("sqrt")
+        return x * self.per_channel(factor, x) + self.per_channel(shift - mean * factor, x)
+
+    def conv(
+        self,
+        x: Tensor,
+        weights: Tensor | Array,
+        bias: Operand | None = None,
+        *,
+        strides: Spatial = 1,
+        pads: Padding = 0,
+        dilations: Spatial = 1,
+        groups: int = 1,
+        spread: Spatial = 1,
+    ) -> Tensor:
+        """Weights are ordered outputs, inputs per group, space."""
+        steps = _spatial(spread, x.rank - 2)
+        y = self.emit(
+            nn.ConvOp,
+            [x, self.tensor(weights, x.dtype)],
+            groups=groups if groups != 1 else None,
+            spread=steps if set(steps) != {1} else None,
+            **_window(x, strides, pads, dilations),
+        )
+        return y if bias is None else y + self.per_channel(bias, y)
+
+    def conv_transpose(
+        self,
+        x: Tensor,
+        weights: Tensor | Array,
+        bias: Operand | None = None,
+        *,
+        strides: Spatial = 1,
+        pads: Padding = 0,
+        dilations: Spatial = 1,
+        groups: int = 1,
+        output_padding: Spatial = 0,
+    ) -> Tensor:
+        """Weights are ordered inputs, outputs per group, space."""
+        w, count = self.tensor(weights, x.dtype), x.rank - 2
+        inputs, outputs, *taps = w.shape
+        w = self.reshape(w, (groups, -1, outputs, *taps))
+        w = self.transpose(w, (0, 2, 1, *range(3, w.rank)))
+        w = self.reshape(w, (groups * outputs, inputs // groups, *taps))
+        for axis, extent in enumerate(taps, 2):
+            w = self.slice(w, axis, extent - 1, extent, -1)
+        window = _window(x, strides, pads, dilations)
+        reach = [(extent - 1) * step for extent, step in zip(taps, _spatial(dilations, count))]
+        before = [r - pad for r, pad in zip(reach, window["before"])]
+        extra = _spatial(output_padding, count)
+        after = [r - pad + more for r, pad, more in zip(reach, window["after"], extra)]
+        return self.conv(
+            x, w, bias, pads=before + after, dilations=dilations, groups=groups, spread=strides
+        )
+
+    def pool(
+        self,
+        x: Tensor,
+        kind: str,
+        window: Spatial,
+        *,
+        strides: Spatial = 1,
+        pads: Padding = 0,
+        dilations: Spatial = 1,
+        ceil: bool = False,
+    ) -> Tensor:
+        """``kind`` is ``max``, ``mean``, or ``padded_mean``, which counts the padding."""
+        options, taps = _window(x, strides, pads, dilations), _spatial(window, x.rank - 2)
+        overhang: list[Dim] = []
+        steps = _spatial(dilations, x.rank - 2)
+        for n, size, step, stride, before, after in zip(
+            x.shape[2:], taps, steps, options["strides"], options["before"], options["after"]
+        ):
+            room = n + before + after - (size - 1) * step - 1
+            # A last window must still start inside the input or the padding before it.
+            last = expr.minimum(expr.ceil_div(room, stride), (n + before - 1) // stride)
+            overhang.append(last * stride - room)
+        extra = tuple(overhang) if ceil and set(overhang) != {0} else None
+        return self.emit(nn.PoolOp, [x], kind=kind, window=taps, overhang=extra, **options)
+
+    def max_pool_indices(self, pooled: Tensor) -> Tensor:
+        """For a result of max pooling, the row-major position in the input of each maximum."""
+        op = pooled.value.owner
+        if not isinstance(op, nn.PoolOp):
+            raise Error("max_pool_indices takes the result of a pooling")
+        x = Tensor(self, op.input)
+
+        def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
+            best, found = s.load(1, index), s.constant(-1, dtypes.i64)
+            for tap in reversed(list(np.ndindex(*op.taps))):
+                shifts = op.positions([0] * len(tap), tap)
+                strided = zip(index[2:], op.strides.data, shifts)
+                at = [*index[:2], *(i * stride + s.size(shift) for i, stride, shift in strided)]
+                hit, flat = s.load(0, at).eq(best), s.constant(0, dtypes.i64)
+                for position, extent in zip(at, x.shape):
+                    hit = hit & (position >= 0) & (position < s.size(extent))
+                    flat = flat * s.size(extent, dtypes.i64) + position.to(dtypes.i64)
+                found = hit.select(flat, found)
+            return found
+
+        return self.generate(pooled.shape, dtypes.i64, body, [x, pooled], "pool_indices")
+
+    def max_unpool(self, x: Tensor, indices: Tensor, shape: Sequence[Dim]) -> Tensor:
+        """Zeros of ``shape``, with each element of ``x`` at its row-major position in ``indices``."""
+        zeros = self.full([expr.product(shape)], 0, x.dtype)
+        flat = self.scatter(zeros, self.reshape(indices, [-1]), self.reshape(x, [-1]), 0)
+        return self.reshape(flat, shape)
+
+    def full(self, shape: Sequence[Dim], value: float, dtype: TypeLike = "f32") -> Tensor:
+        return self.broadcast(self.constant(value, dtype), shape)
+
+    def arange(self, count: Dim, dtype: TypeLike = "i64") -> Tensor:
+        kind = dtypes.dtype_of(dtype)
+
+        def body(_: ScalarBuilder, position: Scalar) -> Scalar:
+            return position.to(kind)
+
+        return self.generate([count], kind, body, kind="range")
+
+    def split(self, x: Tensor, sizes: Sequence[Dim], axis: int) -> list[Tensor]:
+        if expr.total(sizes) != x.shape[positive_axis(axis, x.rank)]:
+            raise Error(f"pieces of {list(sizes)} do not make up axis {axis} of {list(x.shape)}")
+        starts: list[Dim] = [0, *itertools.accumulate(sizes)]
+        return [self.slice(x, axis, start, size) for start, size in zip(starts, sizes)]
+
+    def gather(self, x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
+        """As ``numpy.take``. An index outside the axis makes the run fail."""
+        axis = positive_axis(axis, x.rank)
+        shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+        single = self.known(indices) if indices.rank <= 1 and set(indices.shape) <= {1} else None
+        if single is not None and isinstance(position := single.item(), int):
+            start = position + x.shape[axis] if position < 0 else position
+            return self.reshape(self.slice(x, axis, start, 1), shape)
+
+        def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
+            end = axis + indices.rank
+            chosen = s.load(1, index[axis:end])
+            chosen = (chosen < 0).select(chosen + s.size(x.shape[axis], chosen.dtype), chosen)
+            return s.load(0, [*index[:axis], chosen, *index[end:]], checked=True)
+
+        return self.generate(shape, x.dtype, body, [x, indices], "gather")
+
+    def pad(
+        self,
+        x: Tensor,
+        before: Sequence[Dim],
+        after: Sequence[Dim],
+        mode: str = "constant",
+        value: Operand = 0,
+    ) -> Tensor:
+        """``mode`` is ``constant``, ``edge``, ``reflect`` or ``wrap``. Negative widths crop."""
+        if mode not in ("constant", "edge", "reflect", "wrap"):
+            raise UnsupportedError(f"padding mode {mode!r} is not supported")
+        starts, ends = as_dims(before), as_dims(after)
+        if not len(starts) == len(ends) == x.rank:
+            raise Error(f"padding must cover all {x.rank} axes")
+        for axis, (start, end) in enumerate(zip(starts, ends)):
+            cut_start, cut_end = expr.maximum(-start, 0), expr.maximum(-end, 0)
+            if cut_start != 0 or cut_end != 0:
+                x = self.slice(x, axis, cut_start, x.shape[axis] - cut_start - cut_end)
+        starts, ends = (tuple(expr.maximum(n, 0) for n in widths) for widths in (starts, ends))
+
+        def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
+            at, inside = list(index), s.constant(True, dtypes.boolean)
+            for axis, (start, end, extent) in enumerate(zip(starts, ends, x.shape)):
+                if start == 0 and end == 0:
+                    continue
+                position = index[axis] - s.size(start)
+                if mode == "constant":
+                    inside = inside & (position >= 0) & (position < s.size(extent))
+                elif mode != "edge":
+                    period = s.size(extent if mode == "wrap" else expr.maximum(2 * extent - 2, 1))
+                    position = s.apply("rem", s.apply("rem", position, period) + period, period)
+                    position = position if mode == "wrap" else position.min(period - position)
+                at[axis] = position
+            return (
+                inside.select(s.load(0, at), s.load(1, [])) if mode == "constant" else s.load(0, at)
+            )
+
+        shape = [n + start + end for n, start, end in zip(x.shape, starts, ends)]
+        fill = [self.reshape(self.tensor(value, x.dtype), ())] if mode == "constant" else []
+        return self.generate(shape, x.dtype, body, [x, *fill], "pad")
+
+    def resize(
+        self,
+        x: Tensor,
+        shape: Sequence[Dim],
+        mode: str = "nearest",
+        *,
+        coordinates: str = "half_pixel",
+        rounding: str = "round_prefer_floor",
+        scales: Sequence[float] | None = None,
+    ) -> Tensor:
+        """``nearest`` or ``linear`` resampling, with ONNX's names for the conventions.
+
+        ``scales`` are the exact factors, where ``shape`` holds them rounded.
+        """
+        if mode not in ("nearest", "linear") or (mode == "linear" and not x.dtype.is_float):
+            raise UnsupportedError(f"{mode} resizing of {x.dtype} is not supported")
+        dims: Dims = as_dims(shape)
+        if len(dims) != x.rank:
+            raise Error(f"cannot resize {list(x.shape)} to {list(dims)}")
+
+        def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
+            def sample(at: list[Scalar]) -> Scalar:
+                axis = len(at)
+                if axis == x.rank:
+                    return s.load(0, at)
+                if axis not in places:
+                    return sample([*at, index[axis]])
+                if mode == "nearest":
+                    return sample([*at, _nearest(places[axis], rounding).to(INDEX)])
+                below = places[axis].apply("floor")
+                first = below.to(INDEX)
+                low, high = sample([*at, first]), sample([*at, first + 1])
+                share = (places[axis] - below).to(low.dtype)
+                return low * (1 - share) + high * share
+
+            places: dict[int, Scalar] = {}
+            for axis, (old, new) in enumerate(zip(x.shape, dims)):
+                if old != new or (scales and scales[axis] != 1):
+                    a, b = s.size(old, dtypes.f32), s.size(new, dtypes.f32)
+                    scale = s.constant(scales[axis], dtypes.f32) if scales else b / a
+                    place = _source_position(index[axis].to(dtypes.f32), a, b, scale, coordinates)
+                    places[axis] = place.max(0).min(a - 1)
+            return sample([])
+
+        return self.generate(dims, x.dtype, body, [x], "resize")
+
+
+def _source_position(at: Scalar, old: Scalar, new: Scalar, scale: Scalar, rule: str) -> Scalar:
+    match rule:
+        case "half_pixel":
+            return (at + 0.5) / scale - 0.5
+        case "half_pixel_symmetric":
+            return old / 2 * (1 - new / (scale * old)) + (at + 0.5) / scale - 0.5
+        case "pytorch_half_pixel":
+            return (new > 1).select((at + 0.5) / scale - 0.5, 0)
+        case "align_corners":
+            return (new > 1).select(at * (old - 1) / (new - 1), 0)
+        case "asymmetric":
+            return at / scale
+        case "tf_half_pixel_for_nn":
+            return (at + 0.5) / scale
+        case _:
+            raise UnsupportedError(f"resizing with {rule!r} coordinates is not supported")
+
+
+def _nearest(position: Scalar, rule: str) -> Scalar:
+    # A device may divide a few units in the last place off, which must not decide a tie.
+    slack = position * 2**-21 + 2**-21
+    match rule:
+        case "round_prefer_floor":
+            return (position - 0.5 - slack).apply("ceil")
+        case "round_prefer_ceil":
+            return (position + 0.5 + slack).apply("floor")
+        case "floor":
+            return (position + slack).apply("floor")
+        case "ceil":
+            return (position - slack).apply("ceil")
+        case _:
+            raise UnsupportedError(f"rounding by {rule!r} is not supported")

@@ -1,0 +1,54 @@
+"""The nn dialect: neural networks on tensors."""
+
+from xdsl.ir import Dialect
+
+from ..attributes import ATTRIBUTES, TensorInfo, TensorType, info
+from ..scalar import LoadOp, RepeatOp, SizeOp, YieldOp
+from .base import TensorOp, relayout, retype
+from .elementwise import ConstantOp, GenerateOp, MapOp
+from .graph import (
+    AssignOp,
+    FusedOp,
+    GraphOp,
+    OutputOp,
+    StateOp,
+    graphs,
+    is_disabled,
+    module_precision,
+    module_target,
+)
+from .group import Group
+from .movement import (
+    BijectiveOp,
+    BroadcastOp,
+    ConcatOp,
+    PinOp,
+    ReorderOp,
+    ReshapeOp,
+    ScatterOp,
+    SliceOp,
+    TransposeOp,
+    ViewOp,
+)
+from .reductions import AttentionOp, AxesOp, MatmulOp, NormOp, ReduceOp, SoftmaxOp
+from .windows import ConvOp, PoolOp, WindowOp
+
+NN = Dialect(
+    "nn",
+    [
+        *(GraphOp, OutputOp, StateOp, AssignOp, FusedOp, ConstantOp, MapOp, GenerateOp),
+        *(YieldOp, SizeOp, LoadOp, RepeatOp),
+        *(TransposeOp, ReshapeOp, SliceOp, BroadcastOp, PinOp, ReorderOp, ConcatOp, ScatterOp),
+        *(ConvOp, PoolOp, MatmulOp, AttentionOp, ReduceOp, SoftmaxOp, NormOp),
+    ],
+    [*ATTRIBUTES],
+)
+
+__all__ = [
+    "NN", "AssignOp", "AttentionOp", "AxesOp", "BijectiveOp", "BroadcastOp", "ConcatOp", "ConstantOp",
+    "ConvOp", "FusedOp", "GenerateOp", "GraphOp", "Group", "LoadOp", "MapOp", "MatmulOp", "NormOp",
+    "OutputOp", "PinOp", "PoolOp", "ReduceOp", "ReorderOp", "RepeatOp", "ReshapeOp", "ScatterOp",
+    "SizeOp", "SliceOp", "SoftmaxOp", "StateOp", "TensorInfo", "TensorOp", "TensorType",
+    "TransposeOp", "ViewOp", "WindowOp", "YieldOp", "graphs", "info", "is_disabled",
+    "module_precision", "module_target", "relayout", "retype",
+]  # fmt: skip

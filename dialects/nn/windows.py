@@ -1,0 +1,187 @@
+"""Ops that slide a window over the spatial axes of a tensor ordered batch, channels, space."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import ClassVar
+
+import numpy as np
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    result_def,
+    traits_def,
+)
+from xdsl.traits import Pure
+
+from ...runtime import expr
+from ...runtime.dtypes import Array
+from ...runtime.expr import Dim, Dims
+from ..attributes import DimsAttr, IntAttr, IntsAttr, TensorType, TextAttr, info
+from ..plain_op import require
+from .base import Sizes, TensorOp, concrete, require_one_compute_type
+
+
+class WindowOp(TensorOp):
+    """Output position o and tap t read the input at ``o * stride + t * dilation - before``."""
+
+    strides = prop_def(IntsAttr)
+    dilations = opt_prop_def(IntsAttr)
+    before = prop_def(DimsAttr)
+    after = prop_def(DimsAttr)
+    result = result_def(TensorType)
+    traits = traits_def(Pure())
+
+    @property
+    def taps(self) -> tuple[int, ...]:
+        """The window's size on each spatial axis."""
+        raise NotImplementedError
+
+    @property
+    def tap_steps(self) -> tuple[int, ...]:
+        return self.dilations.data if self.dilations else (1,) * len(self.strides.data)
+
+    def positions(self, output: Sequence[Dim], tap: Sequence[Dim]) -> Dims:
+        rule = zip(output, self.strides.data, tap, self.tap_steps, self.before.data)
+        return tuple(o * stride + t * step - before for o, stride, t, step, before in rule)
+
+    def spatial_shape(self, extents: Dims) -> Dims:
+        lists = (self.taps, self.strides.data, self.tap_steps, self.before.data, self.after.data)
+        require(
+            extents and all(len(values) == len(extents) for values in lists),
+            f"window, strides, dilations and padding must each cover {len(extents)} spatial axes",
+        )
+        require(
+            min(itertools.chain(*lists[:3])) > 0, "window, strides and dilations must be positive"
+        )
+        shape = tuple(
+            (extent + before + after - (taps - 1) * step - 1) // stride + 1
+            for extent, taps, stride, step, before, after in zip(extents, *lists)
+        )
+        require(min(map(expr.upper, shape)) >= 0, "the window is larger than the padded input")
+        return shape
+
+    def windows(
+        self, x: Array, fill: float, sizes: Sizes, before: Dims | None = None
+    ) -> Iterator[tuple[tuple[int, ...], Array]]:
+        """For each tap, the input element that every output position reads through it."""
+        outputs = self.shape_at(sizes)[2:]
+        starts = concrete(self.before.data if before is None else before, sizes)
+        reach = zip(outputs, self.strides.data, self.taps, self.tap_steps)
+        spans = [max(o - 1, 0) * stride + (taps - 1) * step + 1 for o, stride, taps, step in reach]
+        widths = [(max(b, 0), max(s - b - n, 0)) for b, s, n in zip(starts, spans, x.shape[2:])]
+        padded = np.pad(x, [(0, 0), (0, 0), *widths], constant_values=fill)
+        for tap in np.ndindex(*self.taps):
+            firsts = [t * step + max(-b, 0) for t, step, b in zip(tap, self.tap_steps, starts)]
+            cuts = [slice(f, f + o * s, s) for f, o, s in zip(firsts, outputs, self.strides.data)]
+            yield tap, padded[(..., *cuts)]
+
+
+@irdl_op_definition
+class ConvOp(WindowOp):
+    """Convolution with weights ordered outputs, inputs per group, space. A bias is a separate map.
+
+        %y = nn.conv %x, %w strides=[1, 1] before=[1, 1] after=[1, 1] : !nn.tensor<f32[1, 8, 5, 5]>
+
+    ``spread`` sets the input's elements that far apart, with zeros between them, which is how a
+    transposed convolution is written.
+    """
+
+    name = "nn.conv"
+    input = operand_def(TensorType)
+    weights = operand_def(TensorType)
+    groups = opt_prop_def(IntAttr)
+    spread = opt_prop_def(IntsAttr)
+
+    @property
+    def taps(self) -> tuple[int, ...]:
+        return tuple(map(expr.upper, info(self.weights).shape[2:]))
+
+    @property
+    def group_count(self) -> int:
+        return self.groups.data if self.groups else 1
+
+    @property
+    def input_steps(self) -> tuple[int, ...]:
+        return self.spread.data if self.spread else (1,) * len(self.strides.data)
+
+    def infer_shape(self) -> Dims:
+        x, w = info(self.input).shape, info(self.weights).shape
+        require_one_compute_type(self.operands)
+        groups = self.group_count
+        require(
+            len(x) == len(w) > 2
+            and all(isinstance(extent, int) for extent in w)
+            and groups > 0
+            and x[1] == w[1] * groups
+            and w[0] % groups == 0,
+            f"weights {list(w)} in {groups} group(s) do not fit an input of {list(x)}",
+        )
+        steps = self.input_steps
+        require(len(steps) == len(x) - 2 and min(steps) > 0, "spread must cover the spatial axes")
+        extents = tuple((extent - 1) * step + 1 for extent, step in zip(x[2:], steps))
+        return (x[0], w[0], *self.spatial_shape(extents))
+
+    def evaluate(self, operands: Sequence[Array], sizes: Sizes) -> Array:
+        x, w = (operand.astype(self.info.dtype.compute.numpy, copy=False) for operand in operands)
+        if self.spread:
+            extents = [(n - 1) * step + 1 for n, step in zip(x.shape[2:], self.input_steps)]
+            spread = np.zeros((*x.shape[:2], *extents), x.dtype)
+            spread[(..., *(slice(None, None, step) for step in self.input_steps))] = x
+            x = spread
+        shape, groups = self.shape_at(sizes), self.group_count
+        pixels = int(np.prod(shape[2:]))
+        result = np.zeros((shape[0], groups, shape[1] // groups, pixels), x.dtype)
+        for tap, window in self.windows(x, 0, sizes):
+            matrices = np.ascontiguousarray(w[(..., *tap)]).reshape(groups, -1, w.shape[1])
+            result += matrices @ window.reshape(shape[0], groups, w.shape[1], pixels)
+        return result.reshape(shape)
+
+
+@irdl_op_definition
+class PoolOp(WindowOp):
+    """Reduces each window of each channel. Padding never wins a maximum.
+
+        %y = nn.pool %x strides=[2, 2] before=[0, 0] after=[0, 0] kind="max" window=[2, 2] : ...
+
+    ``kind`` is ``max``, ``mean`` (over the elements inside the input) or ``padded_mean`` (padding
+    counts too). ``overhang`` is further room at the end that never counts, for rounding up.
+    """
+
+    name = "nn.pool"
+    input = operand_def(TensorType)
+    kind = prop_def(TextAttr)
+    window = prop_def(IntsAttr)
+    overhang = opt_prop_def(DimsAttr)
+    KEEPS_LAYOUT: ClassVar[bool] = True
+
+    @property
+    def taps(self) -> tuple[int, ...]:
+        return self.window.data
+
+    def infer_shape(self) -> Dims:
+        require(self.kind.data in ("max", "mean", "padded_mean"), "unknown kind of pooling")
+        shape = info(self.input).shape
+        extents = shape[2:]
+        if self.overhang:
+            require(len(self.overhang.data) == len(extents), "overhang must cover the spatial axes")
+            extents = tuple(n + extra for n, extra in zip(extents, self.overhang.data))
+        return (*shape[:2], *self.spatial_shape(extents))
+
+    def evaluate(self, operands: Sequence[Array], sizes: Sizes) -> Array:
+        dtype = self.info.dtype.compute
+        x = operands[0].astype(dtype.numpy, copy=False)
+        if self.kind.data == "max":
+            lowest = -np.inf if dtype.is_float else dtype.limits[0]
+            return np.max([window for _, window in self.windows(x, lowest, sizes)], axis=0)
+        extents, before = x.shape[2:], None
+        if self.kind.data == "padded_mean":
+            pads = zip(extents, self.before.data, self.after.data)
+            extents = concrete(tuple(n + b + a for n, b, a in pads), sizes)
+            before = (0,) * len(extents)
+        ones = np.ones((1, 1, *extents), x.dtype)
+        counts = np.sum([window for _, window in self.windows(ones, 0, sizes, before)], axis=0)
+        return np.sum([window for _, window in self.windows(x, 0, sizes)], axis=0) / counts

@@ -1,0 +1,166 @@
+"""The syntax of ops whose properties are plain values.
+
+%result = dialect.op %a, %b key=value key=value from ["source node"] (%argument: type) {
+  ...
+} : result types
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from functools import cache
+from typing import Any, Self, cast
+
+from xdsl.ir import Attribute, Operation, Region, SSAValue
+from xdsl.irdl import IRDLOperation
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.utils.exceptions import VerifyException
+
+from ..errors import Error
+from . import syntax
+from .attributes import BlobAttr, PlainAttr, TextsAttr
+
+_ORIGIN = "origin"
+
+
+class PlainOp(IRDLOperation):
+    @classmethod
+    def make(
+        cls,
+        operands: Iterable[SSAValue] = (),
+        result_types: Iterable[Attribute] = (),
+        regions: Iterable[Region] = (),
+        **properties: object,
+    ) -> Self:
+        """Build the op from plain Python values. A property that is None is left out."""
+        kinds = _property_kinds(cls)
+        return cls.create(
+            operands=tuple(operands),
+            result_types=tuple(result_types),
+            regions=tuple(regions),
+            properties={k: kinds[k].new(v) for k, v in properties.items() if v is not None},
+        )
+
+    def print(self, printer: Printer) -> None:
+        if self.operands:
+            printer.print_string(" ")
+            printer.print_list(self.operands, printer.print_ssa_value)
+        for key in _property_kinds(type(self)):
+            if key in self.properties:
+                printer.print_string(f" {key}={cast(PlainAttr[Any], self.properties[key]).text()}")
+        if names := origin(self):
+            printer.print_string(f" from {TextsAttr(names).text()}")
+        printer.print_op_attributes(
+            self.attributes, reserved_attr_names=[_ORIGIN], print_keyword=True
+        )
+        for region in self.regions:
+            printer.print_string(" ")
+            syntax.print_body(printer, region)
+        if self.results:
+            printer.print_string(" : ")
+            printer.print_list(self.result_types, printer.print_attribute)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        definition = cls.get_irdl_definition()
+        operands: list[SSAValue] = []
+        if definition.operands:
+            operands += (
+                parser.parse_optional_undelimited_comma_separated_list(
+                    lambda: syntax.parse_optional_value(parser), lambda: syntax.parse_value(parser)
+                )
+                or []
+            )
+        kinds = _property_kinds(cls)
+        properties: dict[str, Attribute] = {}
+        while key := parser.parse_optional_keyword_in(kinds):
+            parser.parse_punctuation("=")
+            try:
+                properties[key] = kinds[key].new(kinds[key].parse_bare(parser))
+            except Error as error:
+                parser.raise_error(str(error))
+        attributes: dict[str, Attribute] = {}
+        if parser.parse_optional_keyword("from"):
+            attributes[_ORIGIN] = TextsAttr(TextsAttr.parse_bare(parser))
+        if extra := parser.parse_optional_attr_dict_with_keyword():
+            attributes |= extra.data
+        regions = [syntax.parse_body(parser) for _ in definition.regions]
+        types: list[Attribute] = []
+        if parser.parse_optional_punctuation(":"):
+            types = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
+        return cls.create(
+            operands=operands,
+            result_types=types,
+            properties=properties,
+            attributes=attributes,
+            regions=regions,
+        )
+
+
+@cache
+def _property_kinds(kind: type[PlainOp]) -> dict[str, type[PlainAttr[Any]]]:
+    return {
+        name: cast(type[PlainAttr[Any]], next(iter(definition.constr.get_bases() or ())))
+        for name, definition in kind.get_irdl_definition().properties.items()
+    }
+
+
+def origin(op: Operation) -> tuple[str, ...]:
+    """The names of the source nodes that an op came from, sorted."""
+    names = op.attributes.get(_ORIGIN)
+    return names.data if isinstance(names, TextsAttr) else ()
+
+
+def add_origin(op: Operation, names: Iterable[str]) -> None:
+    if merged := tuple(sorted({*origin(op), *names})):
+        op.attributes[_ORIGIN] = TextsAttr(merged)
+
+
+def fingerprint(op: Operation, numbers: dict[SSAValue, int] | None = None) -> Hashable:
+    """Equal for ops that compute the same from operands of the same types, whatever their names."""
+    if numbers is None:
+        numbers = {operand: position for position, operand in enumerate(op.operands)}
+    regions: list[Hashable] = []
+    for region in op.regions:
+        for argument in region.block.args:
+            numbers[argument] = len(numbers) + len(op.operands) + (1 << 16)
+        body = tuple(fingerprint(inner, numbers) for inner in region.block.ops)
+        regions.append((region.block.arg_types, body))
+    for result in op.results:
+        numbers[result] = len(numbers) + (1 << 32)
+    # By text, because 0.0 == -0.0.
+    properties = tuple(
+        (key, value if isinstance(value, BlobAttr) else _text(value))
+        for key, value in sorted(op.properties.items())
+        if key not in ("label", "reason")
+    )
+    operands = tuple((numbers[operand], operand.type) for operand in op.operands)
+    return op.name, operands, properties, tuple(regions), tuple(op.result_types)
+
+
+def _text(value: Attribute) -> str:
+    return cast(PlainAttr[Any], value).text() if isinstance(value, PlainAttr) else str(value)
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise VerifyException(message)
+
+
+def verify_dominance(region: Region) -> None:
+    """xDSL leaves it to each dialect to check that values are defined before their uses."""
+
+    def visit(inner: Region, visible: set[SSAValue]) -> None:
+        added: list[SSAValue] = list(inner.block.args)
+        visible.update(added)
+        for op in inner.block.ops:
+            if not visible.issuperset(op.operands):
+                raise VerifyException(f"{op.name} uses a value before it is defined")
+            for nested in op.regions:
+                visit(nested, visible)
+            visible.update(op.results)
+            added += op.results
+        visible.difference_update(added)
+
+    visit(region, set())

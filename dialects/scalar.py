@@ -1,0 +1,235 @@
+"""Builds the scalar regions of ``nn.map`` and ``nn.generate`` from Python functions.
+
+A region holds ``arith`` and ``math`` ops on compute types, so 16-bit floats appear as f32, plus the
+few scalar ops defined here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.dialects import arith, builtin
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.irdl import (
+    irdl_op_definition,
+    opt_prop_def,
+    prop_def,
+    region_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.traits import IsTerminator, Pure
+from xdsl.utils.exceptions import VerifyException
+
+from ..errors import UnsupportedError
+from ..runtime import dtypes
+from ..runtime.dtypes import DType
+from ..runtime.expr import Dim
+from .attributes import DimAttr, IntAttr
+from .functions import COMPARISONS, FUNCTIONS
+from .operators import Operators
+from .plain_op import PlainOp, require
+
+INDEX = dtypes.i32
+_FLOAT_TYPES: dict[DType, builtin.AnyFloat] = {
+    dtypes.f16: builtin.f16,
+    dtypes.bf16: builtin.bf16,
+    dtypes.f32: builtin.f32,
+    dtypes.f64: builtin.f64,
+}
+
+
+def scalar_type(dtype: DType) -> builtin.AnyFloat | builtin.IntegerType:
+    return _FLOAT_TYPES[dtype] if dtype.is_float else builtin.IntegerType(dtype.bits)
+
+
+def scalar_dtype(kind: Attribute) -> DType:
+    """The element type of a scalar. ``arith`` has no signs, so integers come out signed."""
+    if builtin.IntegerType is type(kind) and (bits := kind.bitwidth) in (1, 8, 16, 32, 64):
+        return dtypes.integer(bits)
+    for dtype, known in _FLOAT_TYPES.items():
+        if known == kind:
+            return dtype
+    raise VerifyException(f"{kind} is not a scalar type that a region can compute with")
+
+
+@irdl_op_definition
+class YieldOp(PlainOp):
+    """Ends a region and gives its results."""
+
+    name = "nn.yield"
+    values = var_operand_def()
+    traits = traits_def(IsTerminator(), Pure())
+
+
+@irdl_op_definition
+class SizeOp(PlainOp):
+    """A dimension as a scalar: ``%0 = nn.size value=seq<1:128> : i32``."""
+
+    name = "nn.size"
+    value = prop_def(DimAttr)
+    result = result_def(builtin.IntegerType)
+    traits = traits_def(Pure())
+
+
+@irdl_op_definition
+class LoadOp(PlainOp):
+    """An element of an operand of the enclosing ``nn.generate``: ``nn.load %i, %j tensor=0 : f32``.
+
+    Indices are clamped to the tensor. With ``checked=1``, one outside it is also an error.
+    """
+
+    name = "nn.load"
+    indices = var_operand_def(builtin.IntegerType)
+    tensor = prop_def(IntAttr)
+    checked = opt_prop_def(IntAttr)
+    result = result_def()
+    traits = traits_def(Pure())
+
+
+@irdl_op_definition
+class RepeatOp(PlainOp):
+    """Runs its body ``count`` times, on the step number and the values that it last yielded."""
+
+    name = "nn.repeat"
+    initial = var_operand_def()
+    count = prop_def(DimAttr)
+    final = var_result_def()
+    body = region_def("single_block")
+    traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        carried, last = tuple(self.operand_types), self.body.block.last_op
+        require(
+            self.body.block.arg_types == (scalar_type(INDEX), *carried)
+            and tuple(self.result_types) == carried
+            and last is not None
+            and tuple(last.operand_types) == carried,
+            "the body takes the step and the carried values, and yields the carried values",
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Scalar(Operators):
+    builder: ScalarBuilder
+    value: SSAValue
+    dtype: DType
+
+    def call(self, function: str, *arguments: Scalar | float) -> Scalar:
+        return self.builder.apply(function, *arguments)
+
+    def to(self, dtype: DType) -> Scalar:
+        return self.builder.convert(self, dtype)
+
+
+class ScalarBuilder:
+    def __init__(self, arguments: Sequence[DType], tensors: Sequence[DType] = ()) -> None:
+        self._tensors = tensors
+        self._block = Block()
+        self.arguments = self._add_arguments(arguments)
+
+    def finish(self, *results: Scalar) -> Region:
+        self._block.add_op(YieldOp.make(result.value for result in results))
+        return Region(self._block)
+
+    def constant(self, value: float, dtype: DType) -> Scalar:
+        kind = scalar_type(dtype.compute)
+        if isinstance(kind, builtin.IntegerType):
+            bits = int(np.array(value).astype(dtype.numpy).astype(dtypes.integer(dtype.bits).numpy))
+            return self._add(arith.ConstantOp(builtin.IntegerAttr(bits, kind)), dtype)
+        with np.errstate(over="ignore"):
+            rounded = float(np.array(value, dtype.compute.numpy))
+        return self._add(arith.ConstantOp(builtin.FloatAttr(rounded, kind)), dtype.compute)
+
+    def size(self, value: Dim, dtype: DType = INDEX) -> Scalar:
+        if isinstance(value, int):
+            return self.constant(value, dtype)
+        return self._add(SizeOp.make((), [scalar_type(INDEX)], value=value), INDEX).to(dtype)
+
+    def load(self, tensor: int, indices: Sequence[Scalar], checked: bool = False) -> Scalar:
+        dtype = self._tensors[tensor].compute
+        values = (index.value for index in indices)
+        op = LoadOp.make(
+            values, [scalar_type(dtype)], tensor=tensor, checked=1 if checked else None
+        )
+        return self._add(op, dtype)
+
+    def repeat(
+        self, count: Dim, initial: Sequence[Scalar], body: Callable[..., Sequence[Scalar]]
+    ) -> list[Scalar]:
+        """Loop: ``body(step, *carried)`` gives the next carried values."""
+        outer, self._block = self._block, Block()
+        region = self.finish(*body(*self._add_arguments([INDEX, *(s.dtype for s in initial)])))
+        self._block = outer
+        values = [scalar.value for scalar in initial]
+        op = RepeatOp.make(values, [value.type for value in values], [region], count=count)
+        outer.add_op(op)
+        return [Scalar(self, result, s.dtype) for result, s in zip(op.results, initial)]
+
+    def apply(self, function: str, *arguments: Scalar | float) -> Scalar:
+        data = arguments[function == "select" :]
+        dtype = next((a.dtype for a in data if isinstance(a, Scalar)), dtypes.f32)
+        if any(isinstance(a, Scalar) and a.dtype is not dtype for a in data):
+            kinds = " and ".join(str(a.dtype) for a in data if isinstance(a, Scalar))
+            raise UnsupportedError(f"{function} cannot combine {kinds}; cast one of them")
+        scalars = [a if isinstance(a, Scalar) else self.constant(a, dtype) for a in arguments]
+        values = [scalar.value for scalar in scalars]
+        if function == "select":
+            return self._add(arith.SelectOp(*values), dtype)
+        if function in COMPARISONS:
+            floating, signed, unsigned = COMPARISONS[function]
+            if dtype.is_float:
+                return self._add(arith.CmpfOp(values[0], values[1], floating), dtypes.boolean)
+            predicate = signed if dtype.kind == "signed" else unsigned
+            return self._add(arith.CmpiOp(values[0], values[1], predicate), dtypes.boolean)
+        if not dtype.is_float:
+            if function in ("floor", "ceil", "round", "trunc"):
+                return scalars[0]
+            if function == "neg":
+                return 0 - scalars[0]
+            if function == "abs":
+                return scalars[0].max(-scalars[0]) if dtype.kind == "signed" else scalars[0]
+        kind: Callable[..., Operation] | None = FUNCTIONS[function].op_for(dtype.kind)
+        if kind is None:
+            raise UnsupportedError(f"{function} is not defined for {dtype}")
+        return self._add(kind(*values), dtype)
+
+    def convert(self, scalar: Scalar, dtype: DType) -> Scalar:
+        source = scalar.dtype
+        if source is dtype:
+            return scalar
+        if dtype is dtypes.boolean:
+            return scalar.ne(0)
+        if dtype.compute is not dtype:
+            wide = scalar if source.is_float else scalar.to(dtypes.f32)
+            return self._cast(arith.ExtFOp, self._cast(arith.TruncFOp, wide, dtype), dtypes.f32)
+        if source.is_float and dtype.is_float:
+            kind = arith.ExtFOp if dtype.bits > source.bits else arith.TruncFOp
+        elif source.is_float:
+            kind = arith.FPToSIOp if dtype.kind == "signed" else arith.FPToUIOp
+        elif dtype.is_float:
+            kind = arith.SIToFPOp if source.kind == "signed" else arith.UIToFPOp
+        elif dtype.bits == source.bits:
+            return Scalar(self, scalar.value, dtype)
+        elif dtype.bits < source.bits:
+            kind = arith.TruncIOp
+        else:
+            kind = arith.ExtSIOp if source.kind == "signed" else arith.ExtUIOp
+        return self._cast(kind, scalar, dtype)
+
+    def _cast(self, kind: Callable[..., Operation], scalar: Scalar, dtype: DType) -> Scalar:
+        return self._add(kind(scalar.value, scalar_type(dtype)), dtype)
+
+    def _add(self, op: Operation, dtype: DType) -> Scalar:
+        self._block.add_op(op)
+        return Scalar(self, op.results[0], dtype)
+
+    def _add_arguments(self, kinds: Sequence[DType]) -> list[Scalar]:
+        return [
+            Scalar(self, self._block.insert_arg(scalar_type(kind.compute), position), kind.compute)
+            for position, kind in enumerate(kinds)
+        ]

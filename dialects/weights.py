@@ -1,0 +1,108 @@
+"""Constant data. Large arrays stay outside the IR, behind a handle with a content hash."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Generator, Iterable
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from ..errors import Error
+from ..runtime.cache import cache_folder, replacing
+from ..runtime.dtypes import Array, DType, dtype_of
+
+INLINE_ELEMENTS = 64
+_ALIGNMENT = 64
+_locations: ContextVar[dict[str, tuple[str, int]] | None] = ContextVar("locations", default=None)
+
+
+class Blob:
+    """An array that is never changed, equal to any other with the same type, shape and bits."""
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+        self.dtype = dtype_of(array.dtype)
+
+    @property
+    def is_inline(self) -> bool:
+        return self.array.size <= INLINE_ELEMENTS
+
+    @cached_property
+    def digest(self) -> str:
+        content = hashlib.sha256(f"{self.dtype}{self.array.shape}".encode())
+        content.update(self.bytes())
+        return content.hexdigest()[:32]
+
+    def bytes(self) -> memoryview:
+        return np.ascontiguousarray(self.array).reshape(-1).view(np.uint8).data
+
+    def location(self) -> tuple[str, int]:
+        """The file and offset that a printed handle names.
+
+        Text that is printed outside ``stored_beside`` has no place of its own, so its data goes to
+        the cache folder.
+        """
+        if (known := _locations.get()) is not None:
+            return known[self.digest]
+        path = cache_folder("weights") / self.digest
+        if not path.exists():
+            with replacing(path) as stream:
+                stream.write(self.bytes())
+        return str(path), 0
+
+    @staticmethod
+    def read(path: Path, offset: int, dtype: DType, shape: tuple[int, ...], digest: str) -> Blob:
+        try:
+            blob = Blob(np.asarray(np.memmap(path, dtype.numpy, "r", offset, shape)))
+        except (OSError, ValueError) as error:
+            raise Error(f"cannot read the module's weights from {path}: {error}") from error
+        if blob.digest != digest:
+            raise Error(f"{path} does not hold the weights that this module was written with")
+        return blob
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (
+            isinstance(other, Blob)
+            and self.array.shape == other.array.shape
+            and self.digest == other.digest
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+
+@contextmanager
+def stored_beside(module_path: str | os.PathLike[str], blobs: Iterable[Blob]) -> Generator[None]:
+    """Write the large blobs to ``MODULE.weights``, and have handles printed meanwhile name it."""
+    path = Path(f"{os.fspath(module_path)}.weights")
+    large = {blob.digest: blob for blob in blobs if not blob.is_inline}
+    locations: dict[str, tuple[str, int]] = {}
+    if large:
+        with replacing(path) as stream:
+            for digest, blob in large.items():
+                stream.write(bytes(-stream.tell() % _ALIGNMENT))
+                locations[digest] = path.name, stream.tell()
+                stream.write(blob.bytes())
+    with _printing(locations):
+        yield
+
+
+@contextmanager
+def unstored(blobs: Iterable[Blob]) -> Generator[None]:
+    """Print handles for reading only, as in a diagnostic, without writing their data anywhere."""
+    with _printing({blob.digest: ("", 0) for blob in blobs if not blob.is_inline}):
+        yield
+
+
+@contextmanager
+def _printing(locations: dict[str, tuple[str, int]]) -> Generator[None]:
+    token = _locations.set(locations)
+    try:
+        yield
+    finally:
+        _locations.reset(token)

@@ -1,0 +1,1 @@
+"""Importers, conversions between dialects, kernel generators and the stage table."""

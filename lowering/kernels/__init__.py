@@ -1,0 +1,1 @@
+"""Generators that build the kernel bodies of each implementation."""

@@ -1,0 +1,1 @@
+"""Prints ocl kernels as OpenCL C."""

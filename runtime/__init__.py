@@ -1,0 +1,1 @@
+"""Runs plans on OpenCL devices. Nothing here imports xDSL or onnx."""

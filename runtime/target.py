@@ -1,0 +1,49 @@
+"""What the compiler knows about a device."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from ..errors import Error
+
+
+@dataclass(frozen=True)
+class Target:
+    kind: str
+    """``cpu`` or ``gpu``."""
+    units: int
+    """Cores or multiprocessors."""
+    lanes: int
+    """The f32 lanes of a CPU vector, or the threads that a GPU runs in step."""
+    registers: int
+    """Vector registers of a core, or 32-bit registers that a GPU thread can count on."""
+    local_bytes: int
+    """Local memory for one work-group. On a CPU, the private cache that a tile should stay in."""
+    gflops: int
+    """Peak f32 rate of all units."""
+    gbps: int
+    """Memory bandwidth."""
+    launch_ns: int
+    sm: int = 0
+    """NVIDIA's compute capability times ten if its own instructions may be used, else 0."""
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.kind == "gpu"
+
+
+_GPU = Target("gpu", 32, 32, 128, 32 << 10, 8000, 400, 6000)
+TARGETS = {
+    "cpu": Target("cpu", 4, 8, 16, 512 << 10, 320, 60, 3000),
+    "gpu": _GPU,
+    "sm_80": replace(_GPU, units=108, local_bytes=160 << 10, gflops=19500, gbps=1500, sm=80),
+    "sm_90": replace(_GPU, units=132, local_bytes=200 << 10, gflops=64000, gbps=3000, sm=90),
+}
+
+
+def target_of(spec: Target | str) -> Target:
+    if isinstance(spec, Target):
+        return spec
+    if spec not in TARGETS:
+        raise Error(f"unknown target {spec!r}; choose from {', '.join(TARGETS)}")
+    return TARGETS[spec]

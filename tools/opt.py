@@ -1,0 +1,5 @@
+from xdsl.xdsl_opt_main import xDSLOptMain
+
+
+def main() -> None:
+    xDSLOptMain().run()

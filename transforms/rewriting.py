@@ -1,0 +1,106 @@
+"""Every rewrite of an nn graph goes through here, so that no source name is lost."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, OpResult, Region, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ..dialects import nn
+from ..dialects.plain_op import add_origin, origin
+
+
+@dataclass(frozen=True)
+class GraphPass(ModulePass):
+    """A pass over each nn graph of a module."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for graph in nn.graphs(op):
+            self.run(graph, op)
+
+    def run(self, graph: nn.GraphOp, module: ModuleOp) -> None:
+        raise NotImplementedError
+
+
+def insert_before(anchor: Operation, *ops: Operation) -> None:
+    Rewriter.insert_op(ops, InsertPoint.before(anchor))
+
+
+def replace(op: Operation, values: Sequence[SSAValue], new_ops: Sequence[Operation] = ()) -> None:
+    """Put ``new_ops`` in the place of ``op``, give its users ``values``, and erase what dies.
+
+    The source names of all that is erased pass to the op that now makes the first value, or to the
+    users where that is an input.
+    """
+    insert_before(op, *new_ops)
+    users = [use.operation for result in op.results for use in result.uses]
+    for result, value in zip(op.results, values, strict=True):
+        result.replace_all_uses_with(value)
+    names = erase(op)
+    for heir in [values[0].op] if isinstance(values[0], OpResult) else users:
+        add_origin(heir, names)
+
+
+def erase(op: Operation) -> set[str]:
+    """Erase an unused op and all that only it used. Gives their source names."""
+    names: set[str] = set()
+    pending = [op]
+    while pending:
+        dead = pending.pop()
+        sources = {value.op for value in dead.operands if isinstance(value, OpResult)}
+        names.update(origin(dead))
+        Rewriter.erase_op(dead)
+        pending += [source for source in sources if is_dead(source)]
+    return names
+
+
+def is_dead(op: Operation) -> bool:
+    removable = isinstance(op, nn.TensorOp | nn.FusedOp)
+    return removable and all(result.first_use is None for result in op.results)
+
+
+def is_computation(op: Operation) -> bool:
+    """Whether an op needs a kernel of its own or a share in one, and is not yet in a group."""
+    passive = (nn.ViewOp, nn.ConcatOp, nn.ConstantOp, nn.ReorderOp)
+    return isinstance(op, nn.TensorOp) and not isinstance(op, passive)
+
+
+def fuse(ops: Iterable[Operation], place: InsertPoint) -> nn.FusedOp:
+    """Move ops, given in order, into a new group at ``place``, which must not be one of them."""
+    members = list(ops)
+    inside = set(members)
+    block, operands = Block(), list[SSAValue]()
+    arguments: dict[SSAValue, SSAValue] = {}
+    for op in members:
+        op.detach()
+        block.add_op(op)
+        for position, operand in enumerate(op.operands):
+            if operand.owner not in inside:
+                if operand not in arguments:
+                    arguments[operand] = block.insert_arg(operand.type, len(operands))
+                    operands.append(operand)
+                op.operands[position] = arguments[operand]
+    escaping = [
+        result
+        for op in members
+        for result in op.results
+        if result.first_use is None or any(use.operation not in inside for use in result.uses)
+    ]
+    fused = nn.FusedOp.make(operands, [value.type for value in escaping], [Region(block)])
+    for inner, outer in zip(escaping, fused.results):
+        outer.name_hint = inner.name_hint
+        inner.replace_uses_with_if(outer, lambda use: use.operation not in inside)
+    block.add_op(nn.YieldOp.make(escaping))
+    add_origin(fused, (name for op in members for name in origin(op)))
+    Rewriter.insert_op(fused, place)
+    return fused
+
+
+def wrap(op: Operation) -> nn.FusedOp:
+    """A group of this op alone."""
+    return fuse([op], InsertPoint.after(op))
