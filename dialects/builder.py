@@ -198,7 +198,9 @@ class CoreBuilder:
                     seen.update(owner.operands)
         return self._known[tensor.value]
 
-    def emit(self, kind: type[nn.TensorOp], operands: Sequence[Tensor], **options: Any) -> Tensor:
+    def emit(
+        self, kind: type[nn.TensorOp], operands: Sequence[Tensor], /, **options: Any
+    ) -> Tensor:
         """Add any op; see ``TensorOp.infer``."""
         with _as_errors():
             return self._add(kind.infer([operand.value for operand in operands], **options))
