@@ -7,7 +7,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from functools import cache
 from typing import Any, Self, cast
 
@@ -42,12 +42,26 @@ class PlainOp(IRDLOperation):
             properties={k: kinds[k].new(v) for k, v in properties.items() if v is not None},
         )
 
-    def print(self, printer: Printer) -> None:
+    def print_operands(self, printer: Printer) -> Collection[str]:
+        """Gives the names of any properties that it printed along with the operands."""
         if self.operands:
             printer.print_string(" ")
             printer.print_list(self.operands, printer.print_ssa_value)
+        return ()
+
+    @classmethod
+    def parse_operands(cls, parser: Parser) -> tuple[list[SSAValue], dict[str, Attribute]]:
+        if not cls.get_irdl_definition().operands:
+            return [], {}
+        operands = parser.parse_optional_undelimited_comma_separated_list(
+            lambda: syntax.parse_optional_value(parser), lambda: syntax.parse_value(parser)
+        )
+        return operands or [], {}
+
+    def print(self, printer: Printer) -> None:
+        printed = self.print_operands(printer)
         for key in _property_kinds(type(self)):
-            if key in self.properties:
+            if key in self.properties and key not in printed:
                 printer.print_string(f" {key}={cast(PlainAttr[Any], self.properties[key]).text()}")
         if names := origin(self):
             printer.print_string(f" from {TextsAttr(names).text()}")
@@ -64,16 +78,8 @@ class PlainOp(IRDLOperation):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         definition = cls.get_irdl_definition()
-        operands: list[SSAValue] = []
-        if definition.operands:
-            operands += (
-                parser.parse_optional_undelimited_comma_separated_list(
-                    lambda: syntax.parse_optional_value(parser), lambda: syntax.parse_value(parser)
-                )
-                or []
-            )
+        operands, properties = cls.parse_operands(parser)
         kinds = _property_kinds(cls)
-        properties: dict[str, Attribute] = {}
         while key := parser.parse_optional_keyword_in(kinds):
             parser.parse_punctuation("=")
             try:

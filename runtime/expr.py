@@ -56,7 +56,8 @@ class Binary(_Node):
         elif kind == "%":
             self.lo, self.hi = 0, max(min(left_hi, right_hi - 1), 0)
         elif kind == "^":
-            self.lo, self.hi = 0, 2 ** max(left_hi, right_hi).bit_length() - 1
+            span = 2 ** max(left_hi, right_hi, ~left_lo, ~right_lo).bit_length()
+            self.lo, self.hi = (0 if min(left_lo, right_lo) >= 0 else -span), span - 1
         else:
             pick = min if kind == "min" else max
             self.lo, self.hi = pick(left_lo, right_lo), pick(left_hi, right_hi)
@@ -258,7 +259,7 @@ def linearise(index: Sequence[Dim], extents: Sequence[Dim]) -> Dim:
         if extent != 1:
             parts.append(position * stride)
             stride = stride * extent
-    return _recombine(total(parts))
+    return recombine(total(parts))
 
 
 def delinearise(position: Dim, extents: Sequence[Dim]) -> Dims:
@@ -384,7 +385,7 @@ def _divide_by_expression(value: Dim, divisor: Expr) -> tuple[Dim, Dim]:
     return whole + of(Binary("//", rest, divisor)), of(Binary("%", rest, divisor))
 
 
-def _recombine(value: Dim) -> Dim:
+def recombine(value: Dim) -> Dim:
     """Undo divisions: ``x // d * d + x % d`` becomes ``x``."""
 
     def divisions(candidate: Dim) -> int:
