@@ -12,6 +12,7 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ..dialects import nn
+from ..dialects.nn.graph import is_pointwise
 from ..dialects.plain_op import add_origin, origin
 
 
@@ -46,6 +47,14 @@ def replace(op: Operation, values: Sequence[SSAValue], new_ops: Sequence[Operati
         add_origin(heir, names)
 
 
+def set_operand(op: Operation, position: int, value: SSAValue) -> None:
+    """Have ``op`` read another value. It takes the source names of all that dies."""
+    old = op.operands[position].owner
+    op.operands[position] = value
+    if isinstance(old, Operation) and is_dead(old):
+        add_origin(op, erase(old))
+
+
 def erase(op: Operation) -> set[str]:
     """Erase an unused op and all that only it used. Gives their source names."""
     names: set[str] = set()
@@ -60,7 +69,7 @@ def erase(op: Operation) -> set[str]:
 
 
 def is_dead(op: Operation) -> bool:
-    removable = isinstance(op, nn.TensorOp | nn.FusedOp)
+    removable = isinstance(op, nn.TensorOp | nn.FusedOp) and not isinstance(op, nn.PinOp)
     return removable and all(result.first_use is None for result in op.results)
 
 
@@ -70,21 +79,39 @@ def is_computation(op: Operation) -> bool:
     return isinstance(op, nn.TensorOp) and not isinstance(op, passive)
 
 
+def _anchor_operands(members: Sequence[Operation]) -> dict[tuple[Operation, int], int]:
+    """For each op and operand position at or before the anchor, the anchor's operand it feeds."""
+    fed: dict[tuple[Operation, int], int] = {}
+    prologue: dict[SSAValue, int] = {}
+    for op in reversed(members):
+        for position, operand in enumerate(op.operands):
+            side = prologue.get(op.results[0]) if is_pointwise(op) else position
+            if side is not None:
+                fed[op, position] = prologue[operand] = side
+    return fed
+
+
 def fuse(ops: Iterable[Operation], place: InsertPoint) -> nn.FusedOp:
-    """Move ops, given in order, into a new group at ``place``, which must not be one of them."""
+    """Move ops, given in order, into a new group at ``place``, which must not be one of them.
+
+    A value gets one argument for each operand of the anchor that it feeds, and one for the rest,
+    since each is read in its own order.
+    """
     members = list(ops)
     inside = set(members)
     block, operands = Block(), list[SSAValue]()
-    arguments: dict[SSAValue, SSAValue] = {}
+    arguments: dict[tuple[SSAValue, int | None], SSAValue] = {}
+    fed = _anchor_operands(members)
     for op in members:
         op.detach()
         block.add_op(op)
         for position, operand in enumerate(op.operands):
             if operand.owner not in inside:
-                if operand not in arguments:
-                    arguments[operand] = block.insert_arg(operand.type, len(operands))
+                key = operand, fed.get((op, position))
+                if key not in arguments:
+                    arguments[key] = block.insert_arg(operand.type, len(operands))
                     operands.append(operand)
-                op.operands[position] = arguments[operand]
+                op.operands[position] = arguments[key]
     escaping = [
         result
         for op in members
