@@ -245,6 +245,10 @@ class CoreBuilder:
 
         return self.copy(x) if x.dtype is wanted else self.map(body, x, dtype=wanted)
 
+    def convert(self, x: Tensor, dtype: TypeLike) -> Tensor:
+        """As ``cast``, but a tensor that has the type already is returned as it is."""
+        return x if x.dtype is dtype_of(dtype) else self.cast(x, dtype)
+
     def generate(
         self,
         shape: Iterable[Dim],
@@ -343,7 +347,13 @@ class CoreBuilder:
             if operand.builder is not self:
                 raise Error("this tensor belongs to another builder")
             return operand
-        return self.constant(operand, None if np.asarray(operand).dtype == bool else like)
+        array = np.asarray(operand)
+        if like is None or array.dtype == bool:
+            return self.constant(operand)
+        with np.errstate(invalid="ignore"):
+            if not like.is_float and not np.array_equal(array.astype(like.numpy), array):
+                raise Error(f"{like} cannot hold {operand}; cast the tensor that it is used with")
+        return self.constant(operand, like)
 
     def with_rank(self, x: Tensor, rank: int) -> Tensor:
         return x if x.rank >= rank else self.reshape(x, (1,) * (rank - x.rank) + x.shape)

@@ -62,9 +62,23 @@ class Builder(CoreBuilder):
 
         return self.map(body, x)
 
+    def attention(
+        self,
+        query: Tensor,
+        key: Tensor,
+        values: Tensor,
+        bias: Tensor | None = None,
+        *,
+        scale: float,
+        guarded: bool = False,
+    ) -> Tensor:
+        """Over the last two axes. If ``guarded``, a row that is wholly masked gives zeros."""
+        operands = [query, key, values, *([] if bias is None else [self.with_rank(bias, key.rank)])]
+        return self.emit(nn.AttentionOp, operands, scale=float(scale), guarded=int(guarded) or None)
+
     def per_channel(self, values: Operand, like: Tensor) -> Tensor:
         """A vector, shaped to stretch over axis 1 of ``like``."""
-        return self.reshape(self.tensor(values, like.dtype), (1, -1) + (1,) * (like.rank - 2))
+        return self.along(self.tensor(values, like.dtype), min(1, like.rank - 1), like.rank)
 
     def batch_norm(
         self,
@@ -172,9 +186,10 @@ class Builder(CoreBuilder):
                 shifts = op.positions([0] * len(tap), tap)
                 strided = zip(index[2:], op.strides.data, shifts)
                 at = [*index[:2], *(i * stride + s.size(shift) for i, stride, shift in strided)]
-                hit, flat = s.load(0, at).eq(best), s.constant(0, dtypes.i64)
+                element, flat = s.load(0, at), s.constant(0, dtypes.i64)
+                hit = element.eq(best) | element.ne(element)
                 for position, extent in zip(at, x.shape):
-                    hit = hit & (position >= 0) & (position < s.size(extent))
+                    hit = hit & within(position, extent)
                     flat = flat * s.size(extent, dtypes.i64) + position.to(dtypes.i64)
                 found = hit.select(flat, found)
             return found
@@ -198,6 +213,11 @@ class Builder(CoreBuilder):
 
         return self.generate([count], kind, body, kind="range")
 
+    def along(self, vector: Tensor, axis: int, rank: int) -> Tensor:
+        """A vector, shaped to lie along one axis of a tensor of this rank."""
+        count, axis = expr.product(vector.shape), positive_axis(axis, rank)
+        return self.reshape(vector, (count if dim == axis else 1 for dim in range(rank)))
+
     def split(self, x: Tensor, sizes: Sequence[Dim], axis: int) -> list[Tensor]:
         if expr.total(sizes) != x.shape[positive_axis(axis, x.rank)]:
             raise Error(f"pieces of {list(sizes)} do not make up axis {axis} of {list(x.shape)}")
@@ -215,8 +235,7 @@ class Builder(CoreBuilder):
 
         def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
             end = axis + indices.rank
-            chosen = s.load(1, index[axis:end])
-            chosen = (chosen < 0).select(chosen + s.size(x.shape[axis], chosen.dtype), chosen)
+            chosen = from_front(s.load(1, index[axis:end]), x.shape[axis])
             return s.load(0, [*index[:axis], chosen, *index[end:]], checked=True)
 
         return self.generate(shape, x.dtype, body, [x, indices], "gather")
@@ -248,10 +267,10 @@ class Builder(CoreBuilder):
                     continue
                 position = index[axis] - s.size(start)
                 if mode == "constant":
-                    inside = inside & (position >= 0) & (position < s.size(extent))
+                    inside = inside & within(position, extent)
                 elif mode != "edge":
                     period = s.size(extent if mode == "wrap" else expr.maximum(2 * extent - 2, 1))
-                    position = s.apply("rem", s.apply("rem", position, period) + period, period)
+                    position = (position % period + period) % period
                     position = position if mode == "wrap" else position.min(period - position)
                 at[axis] = position
             return (
@@ -290,7 +309,7 @@ class Builder(CoreBuilder):
                 if axis not in places:
                     return sample([*at, index[axis]])
                 if mode == "nearest":
-                    return sample([*at, _nearest(places[axis], rounding).to(INDEX)])
+                    return sample([*at, nearest_position(places[axis], rounding).to(INDEX)])
                 below = places[axis].apply("floor")
                 first = below.to(INDEX)
                 low, high = sample([*at, first]), sample([*at, first + 1])
@@ -302,14 +321,25 @@ class Builder(CoreBuilder):
                 if old != new or (scales and scales[axis] != 1):
                     a, b = s.size(old, dtypes.f32), s.size(new, dtypes.f32)
                     scale = s.constant(scales[axis], dtypes.f32) if scales else b / a
-                    place = _source_position(index[axis].to(dtypes.f32), a, b, scale, coordinates)
+                    place = source_position(index[axis].to(dtypes.f32), a, b, scale, coordinates)
                     places[axis] = place.max(0).min(a - 1)
             return sample([])
 
         return self.generate(dims, x.dtype, body, [x], "resize")
 
 
-def _source_position(at: Scalar, old: Scalar, new: Scalar, scale: Scalar, rule: str) -> Scalar:
+def from_front(position: Scalar, extent: Dim) -> Scalar:
+    """A position that may count from the end, as one that counts from the front."""
+    position = position if position.dtype.bits >= INDEX.bits else position.to(INDEX)
+    return (position < 0).select(position + position.builder.size(extent, position.dtype), position)
+
+
+def within(position: Scalar, extent: Dim) -> Scalar:
+    return (position >= 0) & (position < position.builder.size(extent, position.dtype))
+
+
+def source_position(at: Scalar, old: Scalar, new: Scalar, scale: Scalar, rule: str) -> Scalar:
+    """Where in an axis of ``old`` elements the element ``at`` of the resized axis lies."""
     match rule:
         case "half_pixel":
             return (at + 0.5) / scale - 0.5
@@ -327,7 +357,7 @@ def _source_position(at: Scalar, old: Scalar, new: Scalar, scale: Scalar, rule: 
             raise UnsupportedError(f"resizing with {rule!r} coordinates is not supported")
 
 
-def _nearest(position: Scalar, rule: str) -> Scalar:
+def nearest_position(position: Scalar, rule: str) -> Scalar:
     # A device may divide a few units in the last place off, which must not decide a tie.
     slack = position * 2**-21 + 2**-21
     match rule:

@@ -25,7 +25,7 @@ from xdsl.irdl import (
 from xdsl.traits import IsTerminator, Pure
 from xdsl.utils.exceptions import VerifyException
 
-from ..errors import UnsupportedError
+from ..errors import Error, UnsupportedError
 from ..runtime import dtypes
 from ..runtime.dtypes import DType
 from ..runtime.expr import Dim
@@ -125,6 +125,10 @@ class Scalar(Operators):
     def to(self, dtype: DType) -> Scalar:
         return self.builder.convert(self, dtype)
 
+    def __mod__(self, other: Scalar | int) -> Scalar:
+        """For integers, with the sign of the left side."""
+        return self.call("rem", self, other)
+
 
 class ScalarBuilder:
     def __init__(self, arguments: Sequence[DType], tensors: Sequence[DType] = ()) -> None:
@@ -170,7 +174,17 @@ class ScalarBuilder:
         outer.add_op(op)
         return [Scalar(self, result, s.dtype) for result, s in zip(op.results, initial)]
 
+    def total(self, count: Dim, dtype: DType, term: Callable[[Scalar], Scalar]) -> Scalar:
+        """The sum of ``term(step)`` over ``count`` steps."""
+
+        def body(step: Scalar, so_far: Scalar) -> list[Scalar]:
+            return [so_far + term(step)]
+
+        return self.repeat(count, [self.constant(0, dtype)], body)[0]
+
     def apply(self, function: str, *arguments: Scalar | float) -> Scalar:
+        if function not in FUNCTIONS:
+            raise Error(f"there is no function {function!r}; use one of {', '.join(FUNCTIONS)}")
         data = arguments[function == "select" :]
         dtype = next((a.dtype for a in data if isinstance(a, Scalar)), dtypes.f32)
         if any(isinstance(a, Scalar) and a.dtype is not dtype for a in data):

@@ -1,8 +1,26 @@
 """Imports ONNX models. Each family of operators registers its converters when it is imported."""
 
-from . import activations, arithmetic, linear, norms, reductions, shapes, windows
+from . import (
+    activations,
+    arithmetic,
+    attention,
+    indexing,
+    linear,
+    norms,
+    optimisers,
+    quantisation,
+    recurrent,
+    reductions,
+    resizing,
+    sampling,
+    shapes,
+    windows,
+)
 from .model import OnnxModel, read_model
 
-FAMILIES = (activations, arithmetic, linear, norms, reductions, shapes, windows)
+FAMILIES = (
+    *(activations, arithmetic, attention, indexing, linear, norms, optimisers),
+    *(quantisation, recurrent, reductions, resizing, sampling, shapes, windows),
+)
 
 __all__ = ["OnnxModel", "read_model"]

@@ -160,6 +160,44 @@ def slice_(b: Builder, node: Node) -> Tensor:
     return x
 
 
-@converts("Gather")
-def gather(b: Builder, node: Node) -> Tensor:
-    return b.gather(node[0], node[1], node.axis())
+@converts("Tile")
+def tile(b: Builder, node: Node) -> Tensor:
+    pairs = list(zip(node.dims(1), node[0].shape, strict=True))
+    spaced = b.reshape(node[0], (n for _, extent in pairs for n in (1, extent)))
+    repeated = b.broadcast(spaced, (n for pair in pairs for n in pair))
+    return b.reshape(repeated, map(expr.product, pairs))
+
+
+@converts("Pad")
+def pad(b: Builder, node: Node) -> Tensor:
+    x, widths = node[0], node.setting("pads", 1, symbolic=True)
+    axes = [positive_axis(axis, x.rank) for axis in node.setting("axes", 3, range(x.rank))]
+    if len(widths) != 2 * len(axes):
+        raise Error(f"{len(axes)} axes need {2 * len(axes)} widths, not {len(widths)}")
+    before, after = (
+        [widths[first + axes.index(axis)] if axis in axes else 0 for axis in range(x.rank)]
+        for first in (0, len(axes))
+    )
+    value = node.get("value", 0) if node.optional(2) is None else node[2]
+    return b.pad(x, before, after, node.get("mode"), value)
+
+
+@converts("DepthToSpace")
+def depth_to_space(b: Builder, node: Node) -> Tensor:
+    (batch, depth, height, width), block = node[0].shape, node.get("blocksize")
+    channels = depth // block**2
+    if node.get("mode") == "CRD":
+        pieces, order = (channels, block, block), (0, 1, 4, 2, 5, 3)
+    else:
+        pieces, order = (block, block, channels), (0, 3, 4, 1, 5, 2)
+    blocks = b.transpose(b.reshape(node[0], (batch, *pieces, height, width)), order)
+    return b.reshape(blocks, (batch, channels, height * block, width * block))
+
+
+@converts("SpaceToDepth")
+def space_to_depth(b: Builder, node: Node) -> Tensor:
+    (batch, channels, height, width), block = node[0].shape, node.get("blocksize")
+    rows, columns = height // block, width // block
+    blocks = b.reshape(node[0], (batch, channels, rows, block, columns, block))
+    order = (0, 1, 3, 5, 2, 4) if node.get("mode") == "CRD" else (0, 3, 5, 1, 2, 4)
+    return b.reshape(b.transpose(blocks, order), (batch, channels * block**2, rows, columns))

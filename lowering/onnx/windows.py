@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from ...dialects.builder import Tensor
-from ...dialects.layers import Builder
+from ...dialects.layers import Builder, within
+from ...dialects.scalar import Scalar, ScalarBuilder
 from ...errors import Error
 from ...runtime import expr
 from ...runtime.expr import Dim
@@ -74,7 +76,78 @@ def average_pool(b: Builder, node: Node) -> Tensor:
 @converts("MaxPool")
 def max_pool(b: Builder, node: Node) -> Sequence[Tensor]:
     y = _pool(b, node, node[0], "max")
-    return [y, b.max_pool_indices(y)] if node.wants(1) else [y]
+    if not node.wants(1):
+        return [y]
+    indices = b.max_pool_indices(y)
+    if node.get("storage_order"):
+        space = node[0].shape[2:]
+        area = expr.product(space)
+        by_column = b.transpose(b.reshape(b.arange(area), space[::-1]), range(len(space))[::-1])
+        inner = b.apply("rem", indices, b.dimensions([area]))
+        indices = indices - inner + b.gather(b.reshape(by_column, [area]), inner)
+    return y, indices
+
+
+@converts("MaxUnpool")
+def max_unpool(b: Builder, node: Node) -> Tensor:
+    x, taps = node[0], node.get("kernel_shape")
+    if node.optional(2) is not None:
+        return b.max_unpool(x, node[1], node.dims(2))
+    options = window_options(node, taps)
+    pads = options["pads"]
+    axes = zip(x.shape[2:], taps, options["strides"], pads, pads[len(taps) :])
+    space = [(n - 1) * stride + size - before - after for n, size, stride, before, after in axes]
+    return b.max_unpool(x, node[1], (*x.shape[:2], *space))
+
+
+@converts("LpPool", "GlobalLpPool")
+def lp_pool(b: Builder, node: Node) -> Tensor:
+    x, order = node[0], node.get("p")
+    powers = b.apply("pow", abs(b.convert(x, x.dtype.compute)), order)
+    if node.kind == "GlobalLpPool":
+        total = b.reduce(powers, "sum", range(2, x.rank))
+    else:
+        taps = node.get("kernel_shape")
+        options, shape = window_options(node, taps), _pool(b, node, x, "mean").shape
+        # Enough zeros at the end that every window counts all of its taps.
+        ends = [pad + more for pad, more in zip(options["pads"][len(taps) :], options["strides"])]
+        options["pads"] = [*options["pads"][: len(taps)], *ends]
+        total = b.pool(powers, "padded_mean", taps, **options) * math.prod(taps)
+        for axis in range(2, x.rank):
+            total = b.slice(total, axis, 0, shape[axis])
+    return b.convert(b.apply("pow", total, 1 / order), x.dtype)
+
+
+@converts("Col2Im")
+def columns_to_image(b: Builder, node: Node) -> Tensor:
+    x, space, taps = node[0], node.dims(1), node.known(2).tolist()
+    options, area = window_options(node, taps), math.prod(taps)
+    pads, strides, dilations = options["pads"], options["strides"], options["dilations"]
+    blocks = [
+        (n + before + after - (size - 1) * step - 1) // stride + 1
+        for n, size, stride, step, before, after in zip(
+            space, taps, strides, dilations, pads, pads[len(taps) :]
+        )
+    ]
+    columns = b.reshape(x, (x.shape[0], x.shape[1] // area, *taps, *blocks))
+
+    def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
+        def summed(tap: list[Scalar], block: list[Scalar]) -> Scalar:
+            axis = len(tap)
+            if axis == len(taps):
+                return s.load(0, [*index[:2], *tap, *block])
+
+            def term(t: Scalar) -> Scalar:
+                offset = index[2 + axis] + pads[axis] - t * dilations[axis]
+                place = offset / strides[axis]
+                covers = (offset % strides[axis]).eq(0) & within(place, blocks[axis])
+                return covers.select(summed([*tap, t], [*block, place]), 0)
+
+            return s.total(taps[axis], x.dtype, term)
+
+        return summed([], [])
+
+    return b.generate((*columns.shape[:2], *space), x.dtype, body, [columns], "col2im")
 
 
 @converts("GlobalAveragePool", "GlobalMaxPool")
