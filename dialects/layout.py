@@ -84,7 +84,8 @@ class Layout:
     def __str__(self) -> str:
         letters = string.ascii_lowercase
         dims = tuple(range(self.rank))
-        if self.rank in (4, 5) and self.order in (dims, (0, *dims[2:], 1)):
+        image = self.rank in (4, 5) and self.order in (dims, (0, *dims[2:], 1))
+        if image and not self._blocks((0,)):  # Blocks of the first dimension suggest weights.
             letters = _IMAGE_LETTERS[self.rank]
         padding = {dim: f"[{before},{after}]" for dim, before, after in self.halo}
         text = ""
@@ -111,6 +112,10 @@ class Layout:
     def is_order(self) -> bool:
         """Whether the layout only permutes dimensions, and so has no spare elements."""
         return self == Layout.ordered(self.order)
+
+    def block_of(self, dim: int) -> int:
+        """How many neighbours along a dimension its blocks hold together."""
+        return math.prod(p.block for p in self.pieces if p.block and dim in p.dims)
 
     def innermost(self, shape: Dims) -> int | None:
         """The dimension whose neighbours are closest in memory; None for a single element."""
@@ -158,7 +163,10 @@ class Layout:
 
     def same_memory(self, other: Layout, shape: Dims) -> bool:
         """Whether both put each element of such a tensor in the same place."""
-        return self == other or _footprint(self, shape) == _footprint(other, shape)
+        if self == other:
+            return True
+        # A halo promises zeros, which the spare elements of a block do not.
+        return self.halo == other.halo and _footprint(self, shape) == _footprint(other, shape)
 
     def transposed(self, permutation: Sequence[int]) -> Layout:
         """The layout under which the same memory is the transposed tensor."""

@@ -208,7 +208,7 @@ def known_factor(value: Dim) -> int:
 
 
 def linear_in(value: Dim, var: Var) -> tuple[Dim, int] | None:
-    """``(rest, step)`` with ``value == rest + step * var`` and no ``var`` in rest, if they exist."""
+    """``(rest, step)`` with ``value == rest + step * var`` and no ``var`` in rest, or None."""
     if var not in variables(value):
         return value, 0
     terms = dict(terms_of(value))
