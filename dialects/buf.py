@@ -37,6 +37,9 @@ from .nn.elementwise import ConstantData
 from .nn.graph import verify_fused_body
 from .plain_op import PlainOp, require, verify_dominance
 
+ALIGNMENT = 128
+"""Of each offset in the arena, in bytes."""
+
 
 @irdl_attr_definition
 class MemoryType(PlainAttr[TensorInfo], TypeAttribute):
@@ -120,7 +123,7 @@ class AllocOp(RootOp):
 
 @irdl_op_definition
 class ViewOp(PlainOp):
-    """Part of other memory. ``index`` gives the base's index for the view's, ``at 0``, ``at 1``, ...
+    """Part of other memory. ``index`` is the base's index, over the view's ``at 0``, ``at 1``, ...
 
     %v = buf.view %a index=[at 0<0:3>, at 1<0:1> + 2] : !buf.memory<f32[4, 2]>
     """
@@ -209,7 +212,10 @@ class ProgramOp(PlainOp):
     traits = traits_def(IsolatedFromAbove(), NoTerminator())
 
     def verify_(self) -> None:
+        from .buf_verifier import verify_program  # which is written in terms of these ops
+
         verify_dominance(self.body)
+        verify_program(self)
 
 
 def programs(module: ModuleOp) -> list[ProgramOp]:
