@@ -146,6 +146,7 @@ class CoreBuilder:
         """Have ``state`` hold ``value`` from the next run on."""
         if state.value not in self._states:
             raise Error("only a result of Builder.state can be assigned to")
+        value = self.copy(value) if nn.info(value.value).layout else value
         self._block.add_op(nn.AssignOp.make([value.value], key=self._states[state.value]))
 
     def finish(self, outputs: Mapping[str, Tensor]) -> ModuleOp:
