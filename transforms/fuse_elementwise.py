@@ -91,7 +91,7 @@ class _Grouping:
         for operand in op.inputs:
             source = self._group_of.get(operand.owner)
             if source and source is not group and nn.info(operand).shape == op.info.shape:
-                maps = self._serving(source, set(group.ops))
+                maps = self._serving(source, {x for x in group.ops if isinstance(x, nn.MapOp)})
                 if len(maps) == len(source.ops) and group.has_room(maps):
                     self._move(maps, group)
 
