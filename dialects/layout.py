@@ -147,9 +147,9 @@ class Layout:
         for dim, before, _ in self.halo:
             shifted[dim] += before
         left = {
-            p.dims: expr.linearise([shifted[d] for d in p.dims], [shape[d] for d in p.dims])
-            if len(p.dims) > 1
-            else shifted[p.dims[0]]
+            p.dims: shifted[p.dims[0]]
+            if len(p.dims) == 1
+            else expr.linearise([shifted[d] for d in p.dims], [shape[d] for d in p.dims])
             for p in self.pieces
             if not p.block
         }

@@ -9,7 +9,6 @@ division computes the same.
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -218,9 +217,9 @@ def linear_in(value: Dim, var: Var) -> tuple[Dim, int] | None:
 
 
 _SIMPLIFYING: dict[str, Callable[[Any, Any], Any]] = {
-    "//": operator.floordiv,
-    "%": operator.mod,
-    "^": operator.xor,
+    "//": lambda a, b: a // b,
+    "%": lambda a, b: a % b,
+    "^": lambda a, b: a ^ b,
     "min": minimum,
     "max": maximum,
 }

@@ -40,12 +40,14 @@ from .layout_rules import (
 )
 from .rewriting import erase, insert_before, replace
 
+_MOST_VIEWS = 8
+"""How far a rule looks up a chain of views, which keeps the pass linear."""
 _ROLES: dict[type[Operation], str] = {
     nn.OutputOp: "an output",
     nn.StateOp: "state",
     nn.AssignOp: "state",
     nn.PinOp: "a pinned value",
-    nn.ReorderOp: "a reorder across a lossy cast",
+    nn.ReorderOp: "a reorder that a lossy cast keeps apart",
 }
 
 
@@ -182,7 +184,8 @@ class _Rules:
         sources = [_Source(op.input, op.info)]
         while isinstance(view := (last := sources[-1]).value.owner, nn.ViewOp):
             layout = view_source(view, last.wanted.physical)
-            if layout is None or isinstance(view, nn.PinOp) or self._plain:
+            closed = isinstance(view, nn.PinOp) or self._plain or len(sources) > _MOST_VIEWS
+            if layout is None or closed:
                 break
             wanted = view.source.with_layout(layout).with_dtype(op.info.dtype)
             sources.append(_Source(view.input, wanted, ((view, last.wanted), *last.views)))
