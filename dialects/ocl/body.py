@@ -1,0 +1,349 @@
+"""The types and portable ops of kernel bodies.
+
+Addresses and conditions are index expressions over SSA values, written in brackets after an op's
+other operands: ``%v = ocl.load %p [%i * 64 + %j] align=8 : !ocl.value<f32, 8>``.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import ClassVar
+
+from xdsl.dialects.builtin import IndexType
+from xdsl.ir import Attribute, SSAValue, TypeAttribute
+from xdsl.irdl import (
+    irdl_attr_definition,
+    irdl_op_definition,
+    opt_prop_def,
+    prop_def,
+    region_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.parser import AttrParser, Parser
+from xdsl.printer import Printer
+from xdsl.traits import NoTerminator, Pure
+from xdsl.utils.exceptions import VerifyException
+
+from ...runtime import dtypes, expr
+from ...runtime.dtypes import DType
+from ...runtime.expr import Dim, Dims, Var
+from .. import syntax
+from ..attributes import (
+    DimsAttr,
+    IntAttr,
+    NumberAttr,
+    PlainAttr,
+    TextAttr,
+)
+from ..functions import COMPARISONS, FUNCTIONS
+from ..plain_op import PlainOp, require
+
+WIDTHS = (1, 2, 4, 8, 16)
+SPACES = ("constant", "global", "local", "private")
+"""``constant`` is global memory that no kernel ever writes."""
+
+
+@dataclass(frozen=True)
+class Vector:
+    dtype: DType
+    width: int = 1
+
+    @property
+    def bytes(self) -> int:
+        return self.dtype.size * self.width
+
+    def __str__(self) -> str:
+        return f"{self.dtype}, {self.width}" if self.width > 1 else str(self.dtype)
+
+
+@irdl_attr_definition
+class ValueType(PlainAttr[Vector], TypeAttribute):
+    """A scalar or a vector: ``!ocl.value<f32>``, ``!ocl.value<f32, 8>``."""
+
+    name = "ocl.value"
+
+    def text(self) -> str:
+        return str(self.data)
+
+    @classmethod
+    def parse_bare(cls, parser: AttrParser) -> Vector:
+        dtype = syntax.parse_dtype(parser)
+        width = IntAttr.parse_bare(parser) if parser.parse_optional_punctuation(",") else 1
+        if width not in WIDTHS:
+            parser.raise_error(f"a vector has one of the widths {list(WIDTHS)}")
+        return Vector(dtype, width)
+
+
+@irdl_attr_definition
+class PointerType(PlainAttr[tuple[str, Vector]], TypeAttribute):
+    """``!ocl.pointer<global f32>``, ``!ocl.pointer<private f32, 8>``."""
+
+    name = "ocl.pointer"
+
+    def text(self) -> str:
+        return f"{self.data[0]} {self.data[1]}"
+
+    @classmethod
+    def parse_bare(cls, parser: AttrParser) -> tuple[str, Vector]:
+        return parser.parse_keyword_in(SPACES, " (an address space)"), ValueType.parse_bare(parser)
+
+
+def vector_of(value: SSAValue) -> Vector:
+    if not isinstance(value.type, ValueType):
+        raise VerifyException(f"expected a value, not {value.type}")
+    return value.type.data
+
+
+def pointee_of(value: SSAValue) -> tuple[str, Vector]:
+    if not isinstance(value.type, PointerType):
+        raise VerifyException(f"expected a pointer, not {value.type}")
+    return value.type.data
+
+
+def index_order(expressions: Dims) -> list[Var]:
+    """The variables of an op's expressions, in the order of the operands that they stand for."""
+    found = frozenset[Var]().union(*map(expr.variables, expressions))
+    return sorted(found, key=lambda var: var.key)
+
+
+class BodyOp(PlainOp):
+    """An op of a kernel body. Its last operands are the variables of the expressions in ``at``."""
+
+    inputs = var_operand_def()
+    at = opt_prop_def(DimsAttr)
+    SIGNATURE: ClassVar[tuple[str, int]] = ("", 0)
+    """Its other operands (``p`` pointer, ``v`` value, ``m`` optional mask), and its expressions."""
+
+    @property
+    def expressions(self) -> Dims:
+        return self.at.data if self.at else ()
+
+    def split_operands(self) -> tuple[list[SSAValue], dict[Var, SSAValue]]:
+        order, operands = index_order(self.expressions), list(self.operands)
+        count = len(operands) - len(order)
+        return operands[:count], dict(zip(order, operands[count:]))
+
+    def print_operands(self, printer: Printer) -> Collection[str]:
+        data, indices = self.split_operands()
+        if data:
+            printer.print_string(" ")
+            printer.print_list(data, printer.print_ssa_value)
+        if self.at:
+            values = list(indices.values())
+            marks = {var: f"\0{position}\0" for position, var in enumerate(indices)}
+            text = ", ".join(syntax.dim_text(e, marks.__getitem__) for e in self.expressions)
+            for position, part in enumerate(f" [{text}]".split("\0")):
+                if position % 2:
+                    printer.print_ssa_value(values[int(part)])
+                else:
+                    printer.print_string(part)
+        return ("at",)
+
+    @classmethod
+    def parse_operands(cls, parser: Parser) -> tuple[list[SSAValue], dict[str, Attribute]]:
+        operands, _ = super().parse_operands(parser) if cls.SIGNATURE[0] else ([], {})
+        if not cls.SIGNATURE[1]:
+            return operands, {}
+        bound: dict[Var, SSAValue] = {}
+
+        def variable() -> Dim | None:
+            if (value := syntax.parse_optional_value(parser)) is None:
+                return None
+            # Named by order of definition, as the builder does, so that terms keep their order.
+            position = next(
+                i for i, known in enumerate(parser.ssa_values.values()) if value in known
+            )
+            var = Var(f"~{position:05}", -(2**62), 2**62)
+            bound[var] = value
+            return expr.of(var)
+
+        expressions = syntax.parse_list(parser, lambda: syntax.parse_dim(parser, variable))
+        indices = [bound[var] for var in index_order(expressions)]
+        return [*operands, *indices], {"at": DimsAttr(expressions)}
+
+    def verify_(self) -> None:
+        kinds, count = self.SIGNATURE
+        data, indices = self.split_operands()
+        require(count < 0 or len(self.expressions) == count, f"expected {count} index expressions")
+        kinds = "v" * len(data) if kinds == "*" else kinds
+        require(len(kinds.rstrip("m")) <= len(data) <= len(kinds), "wrong number of operands")
+        for kind, operand in zip(kinds, data):
+            found = pointee_of(operand) if kind == "p" else vector_of(operand)
+            require(kind != "m" or found == Vector(dtypes.boolean), "a mask is one bool")
+        for index in indices.values():
+            scalar = isinstance(index.type, IndexType) or vector_of(index) == Vector(dtypes.i32)
+            require(scalar, "an expression may only use indices and i32 scalars")
+
+
+@irdl_op_definition
+class ConstantOp(BodyOp):
+    """The same number in every lane."""
+
+    name = "ocl.constant"
+    value = prop_def(NumberAttr)
+    result = result_def(ValueType)
+    traits = traits_def(Pure())
+
+
+@irdl_op_definition
+class IndexOp(BodyOp):
+    """An index expression as an integer."""
+
+    name = "ocl.index"
+    result = result_def(ValueType)
+    traits = traits_def(Pure())
+    SIGNATURE = ("", 1)
+
+
+@irdl_op_definition
+class HoldsOp(BodyOp):
+    """Whether none of the expressions is negative."""
+
+    name = "ocl.holds"
+    result = result_def(ValueType)
+    traits = traits_def(Pure())
+    SIGNATURE = ("", -1)
+
+
+KERNEL_FUNCTIONS = {
+    **dict.fromkeys(("convert", "bitcast", "splat", "low", "high", "exp2"), 1),
+    **dict.fromkeys(("shl", "larger", "copysign"), 2),
+    "fma": 3,
+}
+"""Beyond the scalar table. ``exp2`` is approximate, and ``larger`` need not pass NaN on."""
+_CHANGES_TYPE = {"convert", "bitcast", "splat", "low", "high", "pack", "select", *COMPARISONS}
+
+
+@irdl_op_definition
+class ApplyOp(BodyOp):
+    """A function of each lane: ``%c = ocl.apply %a, %b f="add" : !ocl.value<f32, 8>``.
+
+    ``pack`` makes a vector of scalars, and ``low`` and ``high`` take its halves.
+    """
+
+    name = "ocl.apply"
+    f = prop_def(TextAttr)
+    result = result_def(ValueType)
+    traits = traits_def(Pure())
+    SIGNATURE = ("*", 0)
+
+    def verify_(self) -> None:
+        BodyOp.verify_(self)
+        function = self.f.data
+        known = function in FUNCTIONS or function in KERNEL_FUNCTIONS or function == "pack"
+        require(known and self.operands, f"unknown function {function!r}")
+        count = KERNEL_FUNCTIONS.get(function, len(self.operands))
+        require(len(self.operands) == count, f"{function} takes {count} operands")
+        if function not in _CHANGES_TYPE:
+            same = all(operand.type == self.result.type for operand in self.operands)
+            require(same, f"the operands of {function} must have the type of its result")
+
+
+@irdl_op_definition
+class ExtractOp(BodyOp):
+    """One lane of a vector."""
+
+    name = "ocl.extract"
+    lane = prop_def(IntAttr)
+    result = result_def(ValueType)
+    traits = traits_def(Pure())
+    SIGNATURE = ("v", 0)
+
+
+def _require_access(pointer: SSAValue, accessed: Vector) -> None:
+    _, element = pointee_of(pointer)
+    fits = element == accessed or element == Vector(accessed.dtype)
+    require(fits, f"a pointer to {element} does not hold {accessed}")
+
+
+@irdl_op_definition
+class LoadOp(BodyOp):
+    """Consecutive elements, or zeros where the mask is false. ``align`` counts elements."""
+
+    name = "ocl.load"
+    align = opt_prop_def(IntAttr)
+    result = result_def(ValueType)
+    traits = traits_def(Pure())
+    SIGNATURE = ("pm", 1)
+
+    def verify_(self) -> None:
+        BodyOp.verify_(self)
+        _require_access(self.operands[0], vector_of(self.result))
+
+
+@irdl_op_definition
+class StoreOp(BodyOp):
+    """``ocl.store %pointer, %value, %mask [address]``; the mask may be left out."""
+
+    name = "ocl.store"
+    align = opt_prop_def(IntAttr)
+    SIGNATURE = ("pvm", 1)
+
+    def verify_(self) -> None:
+        BodyOp.verify_(self)
+        require(pointee_of(self.operands[0])[0] != "constant", "constant memory cannot be written")
+        _require_access(self.operands[0], vector_of(self.operands[1]))
+
+
+@irdl_op_definition
+class PrefetchOp(BodyOp):
+    """A hint that an address, which need not be valid, will be read soon."""
+
+    name = "ocl.prefetch"
+    SIGNATURE = ("p", 1)
+
+
+@irdl_op_definition
+class PrivateOp(BodyOp):
+    """An array of the lane's own, which stays in registers if all its indices are constants."""
+
+    name = "ocl.private"
+    count = prop_def(IntAttr)
+    result = result_def(PointerType)
+    traits = traits_def(Pure())
+
+
+@irdl_op_definition
+class LocalOp(BodyOp):
+    """The kernel's slice of local memory, from ``offset`` bytes on."""
+
+    name = "ocl.local"
+    offset = prop_def(IntAttr)
+    result = result_def(PointerType)
+    traits = traits_def(Pure())
+
+
+@irdl_op_definition
+class ForOp(BodyOp):
+    """Counts from 0 up to the expression. ``unroll=0`` unrolls fully."""
+
+    name = "ocl.for"
+    unroll = opt_prop_def(IntAttr)
+    body = region_def("single_block")
+    traits = traits_def(NoTerminator())
+    SIGNATURE = ("", 1)
+
+    def verify_(self) -> None:
+        BodyOp.verify_(self)
+        require(self.body.block.arg_types == (IndexType(),), "the body takes one index")
+
+
+@irdl_op_definition
+class IfOp(BodyOp):
+    """Runs its body if the condition is true, or with ``unless=1`` if it is false."""
+
+    name = "ocl.if"
+    unless = opt_prop_def(IntAttr)
+    body = region_def("single_block")
+    traits = traits_def(NoTerminator())
+    SIGNATURE = ("v", 0)
+
+
+@irdl_op_definition
+class BarrierOp(BodyOp):
+    """All lanes of the group meet, and then see each other's writes to local memory."""
+
+    name = "ocl.barrier"

@@ -1,0 +1,138 @@
+"""Kernels, and the program that launches them."""
+
+from __future__ import annotations
+
+from xdsl.dialects.builtin import IndexType, ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.irdl import (
+    irdl_op_definition,
+    opt_prop_def,
+    prop_def,
+    region_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.traits import IsolatedFromAbove, NoTerminator
+
+from .. import buf
+from ..attributes import (
+    DimAttr,
+    DimsAttr,
+    IntAttr,
+    IntsAttr,
+    TextAttr,
+)
+from ..plain_op import PlainOp, require, verify_dominance
+from .body import BodyOp, PointerType
+
+
+@irdl_op_definition
+class KernelOp(PlainOp):
+    """The work of one tile. Its arguments are the tile's number, the lane's number among the
+    ``lanes`` that share the tile, pointers, and sizes. With ``wide=1``, indices have 64 bits."""
+
+    name = "ocl.kernel"
+    key = prop_def(TextAttr)
+    lanes = prop_def(IntAttr)
+    local_bytes = opt_prop_def(IntAttr)
+    wide = opt_prop_def(IntAttr)
+    body = region_def("single_block")
+    traits = traits_def(IsolatedFromAbove(), NoTerminator())
+
+    @property
+    def pointers(self) -> list[SSAValue]:
+        return [a for a in self.body.block.args if isinstance(a.type, PointerType)]
+
+    @property
+    def sizes(self) -> list[SSAValue]:
+        return list(self.body.block.args[2 + len(self.pointers) :])
+
+    def verify_(self) -> None:
+        require(
+            self.key.data.isascii() and self.key.data.isidentifier(), "the key must be a C name"
+        )
+        indices = [*self.body.block.args[:2], *self.sizes]
+        require(
+            len(self.body.block.args) >= 2 and all(a.type == IndexType() for a in indices),
+            "the arguments must be the tile, the lane, pointers, and then sizes",
+        )
+        require(all(isinstance(op, BodyOp) for op in self.body.walk()), "expected only ocl ops")
+        verify_dominance(self.body)
+
+
+@irdl_op_definition
+class FaultsOp(buf.RootOp):
+    """A word for each launch that checks indices, which it sets on finding a bad one."""
+
+    name = "ocl.faults"
+
+
+@irdl_op_definition
+class LaunchOp(PlainOp):
+    """Runs a kernel on ``tiles`` tiles. Pointer i is ``offsets[i]`` bytes into operand i."""
+
+    name = "ocl.launch"
+    memory = var_operand_def(buf.MemoryType)
+    kernel = prop_def(TextAttr)
+    tiles = prop_def(DimAttr)
+    offsets = prop_def(IntsAttr)
+    sizes = opt_prop_def(DimsAttr)
+
+    def verify_(self) -> None:
+        require(len(self.offsets.data) == len(self.memory), "each operand needs an offset")
+        roots = all(isinstance(operand.owner, buf.RootOp) for operand in self.memory)
+        require(roots, "the operands must be whole pieces of memory, not views")
+
+
+@irdl_op_definition
+class NodeOp(PlainOp):
+    """The launches that make one node of the execution graph, and what reports say of it."""
+
+    name = "ocl.node"
+    label = prop_def(TextAttr)
+    kind = prop_def(TextAttr)
+    implementation = prop_def(TextAttr)
+    shape = prop_def(DimsAttr)
+    layout = prop_def(TextAttr)
+    precision = prop_def(TextAttr)
+    after = prop_def(IntsAttr)
+    """The numbers of the nodes whose results it reads."""
+    reason = opt_prop_def(TextAttr)
+    body = region_def("single_block")
+    traits = traits_def(NoTerminator())
+
+
+@irdl_op_definition
+class ProgramOp(PlainOp):
+    """The memory of a ``buf.program``, and its nodes in order."""
+
+    name = "ocl.program"
+    arena_bytes = prop_def(IntAttr)
+    peak_live_bytes = prop_def(IntAttr)
+    body = region_def("single_block")
+    traits = traits_def(IsolatedFromAbove(), NoTerminator())
+
+    def verify_(self) -> None:
+        verify_dominance(self.body)
+        module = self.parent_op()
+        known = kernels(module) if isinstance(module, ModuleOp) else {}
+        for op in self.body.walk():
+            require(isinstance(op, buf.RootOp | NodeOp | LaunchOp), f"{op.name} cannot stand here")
+            if isinstance(op, buf.AllocOp):
+                end = op.offset.data + buf.held(op.result).bytes if op.offset else -1
+                require(0 <= end <= self.arena_bytes.data, "an allocation lies outside the arena")
+            if isinstance(op, LaunchOp):
+                kernel, sizes = known.get(op.kernel.data), op.sizes.data if op.sizes else ()
+                require(
+                    kernel
+                    and (len(kernel.pointers), len(kernel.sizes)) == (len(op.memory), len(sizes)),
+                    f"there is no kernel {op.kernel.data!r} with such arguments",
+                )
+
+
+def kernels(module: ModuleOp) -> dict[str, KernelOp]:
+    return {op.key.data: op for op in module.ops if isinstance(op, KernelOp)}
+
+
+def programs(module: ModuleOp) -> list[ProgramOp]:
+    return [op for op in module.ops if isinstance(op, ProgramOp)]

@@ -1,0 +1,111 @@
+"""Vendor instructions as ops."""
+
+from __future__ import annotations
+
+from xdsl.irdl import (
+    irdl_op_definition,
+    opt_prop_def,
+    prop_def,
+    result_def,
+)
+
+from ..attributes import (
+    IntAttr,
+    TextAttr,
+)
+from ..plain_op import require
+from .body import BodyOp, PrivateOp, ValueType, vector_of
+
+
+class VendorOp(BodyOp):
+    """An NVIDIA instruction. On other devices a twin in plain OpenCL C computes the same, with the
+    same fragment layout. A twin may hold barriers, so all lanes of the group must reach the op."""
+
+
+@irdl_op_definition
+class ShuffleOp(VendorOp):
+    """The f32 of the lane whose number differs from this one's by ``xor``."""
+
+    name = "ocl.shuffle"
+    xor = prop_def(IntAttr)
+    result = result_def(ValueType)
+    SIGNATURE = ("v", 0)
+
+
+@irdl_op_definition
+class CopyAsyncOp(VendorOp):
+    """Starts to copy 16 bytes, or zeros: ``ocl.copy_async %local, %global, %mask [to, from]``."""
+
+    name = "ocl.copy_async"
+    SIGNATURE = ("ppm", 2)
+
+
+@irdl_op_definition
+class CopyCommitOp(VendorOp):
+    """Closes a batch of this lane's copies."""
+
+    name = "ocl.copy_commit"
+
+
+@irdl_op_definition
+class CopyWaitOp(VendorOp):
+    """Waits until at most ``pending`` of this lane's batches are unfinished."""
+
+    name = "ocl.copy_wait"
+    pending = prop_def(IntAttr)
+
+
+@irdl_op_definition
+class LoadMatrixOp(VendorOp):
+    """``ldmatrix``: four 8 x 8 matrices of 16-bit floats, whose rows the 32 lanes point to."""
+
+    name = "ocl.load_matrix"
+    transposed = opt_prop_def(IntAttr)
+    result = result_def(ValueType)
+    SIGNATURE = ("p", 1)
+
+
+@irdl_op_definition
+class MmaOp(VendorOp):
+    """``mma.sync`` m16n8k16 into four private f32: ``ocl.mma %sums, %a, %b [first sum]``."""
+
+    name = "ocl.mma"
+    SIGNATURE = ("pvv", 1)
+
+    def verify_(self) -> None:
+        BodyOp.verify_(self)
+        a, b = map(vector_of, self.operands[1:3])
+        fragments = a.dtype is b.dtype and a.dtype.compute is not a.dtype
+        require(fragments and (a.width, b.width) == (8, 4), "expected 8 and 4 16-bit floats")
+
+
+@irdl_op_definition
+class GroupMmaOp(VendorOp):
+    """``wgmma``: 128 lanes start to add 64 x 16 times 16 x ``columns`` to their private sums.
+
+    Both operands lie in local memory in rows of 64 elements, swizzled by 128 bytes:
+    ``ocl.group_mma %sums, %a, %b [first sum, start of a, start of b] columns=128``.
+    """
+
+    name = "ocl.group_mma"
+    columns = prop_def(IntAttr)
+    SIGNATURE = ("ppp", 3)
+
+
+@irdl_op_definition
+class GroupSyncOp(VendorOp):
+    """Orders ``ocl.group_mma`` with what is around it.
+
+    ``publish`` makes the lane's writes to local memory visible to it, ``begin`` and ``commit``
+    enclose a batch, and ``wait`` lets at most ``pending`` batches go on.
+    """
+
+    name = "ocl.group_sync"
+    step = prop_def(TextAttr)
+    pending = opt_prop_def(IntAttr)
+    SIGNATURE = ("p", 0)
+
+    def verify_(self) -> None:
+        BodyOp.verify_(self)
+        require(self.step.data in ("publish", "begin", "commit", "wait"), "unknown step")
+        require(isinstance(self.operands[0].owner, PrivateOp), "expected the private sums")

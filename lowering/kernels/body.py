@@ -1,0 +1,206 @@
+"""A fused group inside a kernel: its loaders, its epilogue, and the memory behind them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from xdsl.ir import BlockArgument, SSAValue
+
+from ...dialects import nn
+from ...dialects.algebra import run_region
+from ...dialects.layout import at_index
+from ...dialects.nn.base import broadcast_index
+from ...runtime import dtypes, expr
+from ...runtime.dtypes import DType
+from ...runtime.expr import Dim, Dims
+from . import approximations
+from .builder import KernelBuilder, Pointer, Value, at_lane
+
+
+@dataclass(frozen=True)
+class Operand:
+    """What a kernel is specialised to, of the memory that it reads or writes."""
+
+    info: nn.TensorInfo
+    address: Dim
+    """Elements from the pointer, over ``index_variables``."""
+    alignment: int
+    is_constant: bool
+    is_whole: bool
+
+
+class Memory:
+    def __init__(self, k: KernelBuilder, operand: Operand, written: bool) -> None:
+        self.operand, self.info = operand, operand.info
+        stored = dtypes.u8 if self.info.dtype is dtypes.boolean else self.info.dtype
+        space = "constant" if operand.is_constant else "global"
+        self.pointer = k.argument(space, stored, operand.alignment, unchanging=not written)
+
+    def address(self, index: Sequence[Dim]) -> Dim:
+        return expr.recombine(at_index(self.operand.address, index))
+
+    def __getitem__(self, index: Sequence[Dim]) -> Value:
+        return self.pointer[self.address(index)].to(self.info.dtype.compute)
+
+    def __setitem__(self, index: Sequence[Dim], value: Value) -> None:
+        self.pointer[self.address(index)] = value
+
+
+class Extras(Protocol):
+    def faults(self, k: KernelBuilder) -> Pointer:
+        """The word to set on finding an index out of range."""
+        ...
+
+
+class Body:
+    def __init__(
+        self, k: KernelBuilder, group: nn.Group, operands: Sequence[Operand], extras: Extras
+    ) -> None:
+        self.k, self.group, self.extras = k, group, extras
+        reads = len(group.arguments)
+        self.inputs = [Memory(k, operand, written=False) for operand in operands[:reads]]
+        self.outputs = [Memory(k, operand, written=True) for operand in operands[reads:]]
+
+    def direct(self, value: SSAValue) -> Memory | None:
+        """The memory that holds a value as it is, if no arithmetic stands between."""
+        argument = self.group.direct_argument(value)
+        return None if argument is None else self.inputs[argument.index]
+
+    def read(
+        self, value: SSAValue, index: Sequence[Dim], given: Mapping[SSAValue, Value] = {}
+    ) -> Value:
+        """An element of any value of the group. ``given`` has those that are at hand."""
+        return self._element(value, tuple(index), dict(given))
+
+    def read_or(
+        self,
+        fill: float,
+        value: SSAValue,
+        index: Sequence[Dim],
+        conditions: Sequence[Dim],
+        given: Mapping[SSAValue, Value] = {},
+    ) -> Value:
+        """As ``read`` where the conditions hold, and ``fill`` elsewhere."""
+        with self.k.masked(*conditions):
+            element = self.read(value, index, given)
+        if fill == 0 and self.direct(value) and not given:
+            return element
+        return self.k.holds(*conditions).select(element, fill)
+
+    def results(self, index: Sequence[Dim], anchor: Value | None) -> list[Value]:
+        """The epilogue: each result's element, from the anchor's."""
+        known = (
+            {self.group.anchor.value: anchor} if self.group.anchor and anchor is not None else {}
+        )
+        return [self._element(result, tuple(index), known) for result in self.group.results]
+
+    def write(self, index: Sequence[Dim], results: Sequence[Value]) -> None:
+        for output, result in zip(self.outputs, results):
+            output[index] = result
+
+    def finish(self, index: Sequence[Dim], anchor: Value | None) -> None:
+        self.write(index, self.results(index, anchor))
+
+    def generated(self, op: nn.GenerateOp, index: Dims) -> Value:
+        arguments = [self.k.index_value(position) for position in index]
+        (result,) = run_region(op.body, arguments, _Algebra(self, op, index))
+        return result.to(op.info.dtype.compute)
+
+    def checked_index(self, value: Value, extent: Dim, checked: bool) -> Dim:
+        """A scalar from data, clamped to ``extent``. One outside it is a fault if ``checked``."""
+        k = self.k
+        wide = value if value.dtype is dtypes.i32 else value.to(dtypes.i64)
+        clamped = wide.min(k.index_value(extent - 1).to(wide.dtype)).max(0)
+        if checked:
+            with k.given(k.unmasked() & clamped.ne(wide)):
+                self.extras.faults(k)[0] = 1
+        return k.as_index(clamped, 0, max(expr.upper(extent) - 1, 0))
+
+    def _element(self, value: SSAValue, index: Dims, known: dict[SSAValue, Value]) -> Value:
+        if value in known:
+            return known[value]
+        op, tensor = value.owner, nn.info(value)
+        if isinstance(value, BlockArgument):
+            result = self.inputs[value.index][broadcast_index(index, tensor.shape)]
+        elif isinstance(op, nn.MapOp):
+            arguments = [self._element(operand, index, known) for operand in op.inputs]
+            (result,) = run_region(op.body, arguments, _Algebra(self, None, index))
+        else:
+            assert isinstance(op, nn.ReorderOp)
+            result = self._element(op.input, index, known)
+            if tensor.dtype is not nn.info(op.input).dtype:
+                result = result.to(tensor.dtype)
+        known[value] = result.to(tensor.dtype.compute)
+        return known[value]
+
+
+class _Algebra:
+    """Turns a scalar region into kernel ops."""
+
+    def __init__(self, body: Body, op: nn.GenerateOp | None, index: Dims) -> None:
+        self._body, self._k, self._op, self._index = body, body.k, op, index
+
+    def dtype(self, value: Value) -> DType:
+        return value.dtype
+
+    def constant(self, value: float, dtype: DType) -> Value:
+        return self._k.constant(value, dtype)
+
+    def convert(self, value: Value, dtype: DType) -> Value:
+        return value.to(dtype)
+
+    def size(self, value: Dim) -> Value:
+        return self._k.index_value(value)
+
+    def apply(self, function: str, *arguments: Value) -> Value:
+        x = arguments[0]
+        if function == "exp":
+            return approximations.exp(x)
+        if function == "erf":
+            return approximations.erf(x)
+        if function == "pow" and arguments[1].number in (2, 3):
+            return x * x if arguments[1].number == 2 else x * x * x
+        return self._k.apply(function, *arguments)
+
+    def load(self, tensor: int, indices: Sequence[Value], checked: bool) -> Value:
+        assert self._op is not None
+        k, source = self._k, self._op.inputs[tensor]
+        shape = nn.info(source).shape
+        own = list(zip(self._index, self._op.info.shape))
+
+        def safe(value: Value, extent: Dim) -> bool:
+            """The op's own index is within its extent wherever the masks hold."""
+            if value.index is None:
+                return False
+            if expr.lower(value.index) >= 0 and expr.upper(value.index - extent) < 0:
+                return True
+            return any(value.index == i and expr.upper(n - extent) <= 0 for i, n in own)
+
+        def at(lane: int | None) -> Value:
+            index: list[Dim] = []
+            for value, extent in zip(indices, shape):
+                if value.index is not None and safe(value, extent):
+                    index.append(value.index if lane is None else at_lane(value.index, lane))
+                else:
+                    index.append(self._body.checked_index(value[lane or 0], extent, checked))
+            with k.masked(*(extent - 1 for extent in shape)):
+                return self._body.read(source, index)
+
+        scattered = [v.width for v, extent in zip(indices, shape) if not safe(v, extent)]
+        width = max([*scattered, k.unmasked().width if checked else 1])
+        return at(None) if width == 1 else k.each_lane(width, at)
+
+    def repeat(
+        self, count: Dim, initial: list[Value], body: Callable[[list[Value]], list[Value]]
+    ) -> list[Value]:
+        k = self._k
+        carried = [k.private(value.dtype, 1, k.width_of(*self._index)) for value in initial]
+        for variable, value in zip(carried, initial):
+            variable[0] = value
+        with k.loop(count) as step:
+            results = body([k.index_value(step), *(variable[0] for variable in carried)])
+            for variable, value in zip(carried, results):
+                variable[0] = value
+        return [variable[0] for variable in carried]

@@ -1,0 +1,308 @@
+"""Contractions on CPU vectors.
+
+A tile is a block of rows times some panels of columns. Its rows are first copied into a private
+matrix, through the loader, unless they can be read where they are. Then each panel of the right
+operand meets each few rows in a register tile. Every sum runs over the depth in order, so results
+do not depend on the schedule.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+from ...dialects import nn
+from ...dialects.layout import Layout
+from ...runtime import expr
+from ...runtime.dtypes import DType
+from ...runtime.expr import Dim, Dims
+from ...runtime.target import Target
+from ...transforms.implementation import Placement
+from .body import Body
+from .builder import KernelBuilder, Pointer, Value, below
+from .generator import Job, widest_vector
+from .product import Contraction, Product
+
+_PRIVATE_BYTES = 384 << 10
+_LINE_BYTES = 64
+
+
+def register_tile(
+    k: KernelBuilder,
+    dtype: DType,
+    shape: tuple[int, int, int],
+    depths: Dims,
+    scalar: Callable[[int, Dims], Value],
+    vector: Callable[[Dims, int], Value],
+) -> Pointer:
+    """The CPU's multiply primitive: sums of ``scalar(row, depth) * vector(depth, column)``.
+
+    ``shape`` is rows, vectors in a row, and lanes. The result holds the vectors row by row, and may
+    be indexed freely.
+    """
+    rows, vectors, width = shape
+    sums = k.filled(0, dtype, rows * vectors, width)
+    with k.loops(depths, unroll=2) as depth:
+        right = [vector(depth, column) for column in range(vectors)]
+        for row in range(rows):
+            left = scalar(row, depth)
+            for column, other in enumerate(right):
+                sums[row * vectors + column] = left.fma(other, sums[row * vectors + column])
+    # A copy, since one index that is not constant would keep the sums out of registers.
+    results = k.private(dtype, rows * vectors, width)
+    with k.unrolled(rows * vectors) as position:
+        results[position] = sums[position]
+    return results
+
+
+def _step_cycles(rows: int, vectors: int) -> float:
+    """For two multiply-adds and two loads a cycle, with a latency of four."""
+    return max(rows * vectors / 2, (rows + vectors) / 2, 4) + 0.08 * rows + 0.2 * vectors
+
+
+def register_shape(target: Target, rows: int, columns: int, width: int) -> tuple[int, int]:
+    """The rows and vectors that cover a matrix in the fewest cycles."""
+    shapes = (
+        (r, v)
+        for v in range(1, 9)
+        for r in range(1, 13)
+        if r * v + (v + 1 if r > 1 else 2) <= target.registers
+    )
+    return min(
+        shapes,
+        key=lambda s: (
+            math.ceil(rows / s[0]) * math.ceil(columns / (s[1] * width)) * _step_cycles(*s)
+        ),
+    )
+
+
+@lru_cache(maxsize=1024)
+def _choose(
+    target: Target, sizes: tuple[int, int, int, int], copied: bool
+) -> tuple[float, dict[str, int]]:
+    """The cycles that the best schedule takes, and that schedule."""
+    batches, rows, columns, depth = sizes
+    width = widest_vector(columns, min(target.lanes, 16))
+    tile_rows, vectors = register_shape(target, rows, columns, width)
+    strips, panels = math.ceil(rows / tile_rows), math.ceil(columns / (vectors * width))
+    cached = min(target.local_bytes // 2, _PRIVATE_BYTES)
+    most_strips = max(min(cached // (tile_rows * depth * 4), strips, 32), 1)
+    best: tuple[float, dict[str, int]] = (math.inf, {})
+    for parts in {math.ceil(panels / math.ceil(panels / n)) for n in range(1, min(panels, 64) + 1)}:
+        tile_panels = math.ceil(panels / parts)
+        weights = tile_panels * vectors * width * depth * 4
+        for tile_strips in range(1, most_strips + 1):
+            blocks = math.ceil(strips / tile_strips)
+            cycles = strips / blocks * tile_panels * (depth * _step_cycles(tile_rows, vectors) + 50)
+            cycles += tile_strips * tile_rows * depth * (0.4 if copied else 0.15) + 300
+            cycles += weights / (64 if weights <= cached else 12)
+            # Units seldom finish together, and the last waits for about half a tile.
+            total = (math.ceil(batches * blocks * parts / target.units) + 0.15) * cycles
+            if total < best[0]:
+                schedule = {"rows": tile_rows, "vectors": vectors, "width": width}
+                best = total, schedule | {"strips": tile_strips, "panels": tile_panels}
+    return best
+
+
+def _reads_in_place(group: nn.Group, product: Product) -> bool:
+    """Whether the left operand needs no arithmetic, conversion or padding."""
+    source = group.direct_argument(product.lhs)
+    if source is None or nn.info(source).dtype.compute is not nn.info(source).dtype:
+        return False
+    depth = [expr.symbol(f"d{i}", 0, expr.upper(n)) for i, n in enumerate(product.depths)]
+    return not product.lhs_index(0, expr.symbol("row", 0, 1 << 20), depth)[1]
+
+
+class VectorContraction(Contraction):
+    name = "vectors"
+
+    def accepts(self, group: nn.Group, target: Target) -> bool:
+        return not target.is_gpu and super().accepts(group, target)
+
+    def schedule(self, group: nn.Group, target: Target) -> dict[str, int]:
+        product = Product.of(group.anchor)
+        return dict(_choose(target, product.sizes, not _reads_in_place(group, product))[1])
+
+    def arithmetic_time(self, group: nn.Group, target: Target, placement: Placement) -> float:
+        return math.prod(Product.of(group.anchor).sizes) * 2 / (target.gflops * 800)
+
+    def operand_layouts(self, group: nn.Group, target: Target, result: Layout) -> list[Layout]:
+        product, schedule = Product.of(group.anchor), self.schedule(group, target)
+        lhs, rhs = super().operand_layouts(group, target, result)
+        panel = schedule["vectors"] * schedule["width"]
+        straddles = (
+            isinstance(product.op, nn.ConvOp) and product.batches != 1 and product.columns % panel
+        )
+        if group.is_constant(product.rhs) and not straddles:
+            rhs = product.rhs_layout("columns", panel)
+        return [lhs, rhs]
+
+    def generate(self, job: Job) -> None:
+        _Kernel(job).build()
+
+
+class _Kernel:
+    def __init__(self, job: Job) -> None:
+        self._product = product = Product.of(job.group.anchor)
+        self._dtype = product.op.info.dtype.compute
+        self._shape = job.setting("rows"), job.setting("vectors"), job.setting("width")
+        self._panel = self._shape[1] * self._shape[2]
+        self._strips, self._panels = job.setting("strips"), job.setting("panels")
+        self._all_strips = expr.ceil_div(product.rows, self._shape[0])
+        self._all_panels = expr.ceil_div(product.columns, self._panel)
+        self._blocks = expr.ceil_div(self._all_strips, self._strips)
+        self._parts = expr.ceil_div(self._all_panels, self._panels)
+        self._body: Body = job.kernel(1, product.batches * self._blocks * self._parts)
+        self._k = self._body.k
+
+    def build(self) -> None:
+        k, product = self._k, self._product
+        rows, vectors, width = self._shape
+        batch, part, block = expr.delinearise(k.tile, (product.batches, self._parts, self._blocks))
+        first_row = block * self._strips * rows
+        strips = expr.minimum(self._strips, self._all_strips - block * self._strips)
+        left = self._left_reader(batch, first_row, strips)
+        with k.loop(expr.minimum(self._panels, self._all_panels - part * self._panels)) as panel:
+            first_column = (part * self._panels + panel) * self._panel
+            right = self._right_reader(batch, first_column)
+            with k.loop(strips) as strip:
+                sums = register_tile(
+                    k,
+                    self._dtype,
+                    self._shape,
+                    self._loop_depths,
+                    lambda row, depth: left(strip * rows + row, depth),
+                    lambda depth, column: right(strip, depth, column),
+                )
+                start = first_row + strip * rows
+                with (
+                    k.loop(expr.minimum(rows, product.rows - start)) as row,
+                    k.unrolled(vectors) as v,
+                ):
+                    column = first_column + v * width + k.vector(width)
+                    at = k.assume_below(start + row, product.rows)
+                    with k.masked(below(column, product.columns)):
+                        self._body.finish(
+                            product.result_index(batch, at, column), sums[row * vectors + v]
+                        )
+
+    def _fits(self, elements: Dim) -> bool:
+        return expr.upper(elements) * self._dtype.size <= _PRIVATE_BYTES
+
+    def _left_reader(self, batch: Dim, first_row: Dim, strips: Dim) -> Callable[[Dim, Dims], Value]:
+        k, product, body = self._k, self._product, self._body
+        source = body.direct(product.lhs)
+        in_place = (
+            source is not None
+            and _reads_in_place(body.group, product)
+            and source.info.physical.is_order
+            and source.info.physical.innermost(source.info.shape) == product.lhs_depth_axis
+        )
+        # Whole lines for each row, and never a stride that sends all rows to one cache set.
+        line = _LINE_BYTES // self._dtype.size
+        stride = (math.ceil(expr.upper(product.depth) / line) | 1) * line
+        count = self._strips * self._shape[0]
+        self._loop_depths = product.depths
+        if in_place or not self._fits(count * stride):
+
+            def read(row: Dim, depth: Dims) -> Value:
+                existing = k.at_most(first_row + row, product.rows - 1)
+                return body.read_or(0, product.lhs, *product.lhs_index(batch, existing, depth))
+
+            return read
+        matrix = k.private(self._dtype, count * stride)
+        with k.loop(strips * self._shape[0]) as row:
+            existing = k.at_most(first_row + row, product.rows - 1)
+            self._copy_row(
+                batch, existing, lambda depth, x: k.store(matrix, row * stride + depth, x)
+            )
+        self._loop_depths = (product.depth,)
+        return lambda row, depth: matrix[row * stride + depth[0]]
+
+    def _copy_row(self, batch: Dim, row: Dim, put: Callable[[Dim, Value], None]) -> None:
+        k, product = self._k, self._product
+        *taps, channels = product.depths
+        source = nn.info(product.lhs)
+        argument = self._body.group.direct_argument(product.lhs)
+        layout = source.physical if argument is None else nn.info(argument).physical
+        along = layout.innermost(source.shape) == product.lhs_depth_axis
+        width = (
+            widest_vector(channels, self._shape[2]) if along and isinstance(channels, int) else 1
+        )
+        pieces = expr.ceil_div(channels, width)
+
+        def copy(tap: Sequence[Dim]) -> None:
+            with k.loop(pieces, unroll=0 if expr.upper(pieces) <= 4 else None) as piece:
+                # The last vector overlaps the one before it rather than being cut short.
+                first = piece * width
+                if channels % width != 0:
+                    first = k.at_most(first, channels - width)
+                depth = (*tap, first + k.vector(width))
+                element = self._body.read_or(0, product.lhs, *product.lhs_index(batch, row, depth))
+                put(expr.linearise(depth, product.depths), element)
+
+        def copy_taps(unroll: int | None) -> None:
+            with k.loops(taps, unroll=unroll) as tap:
+                conditions = product.lhs_index(batch, row, (*tap, 0))[1]
+                with k.when(*conditions):
+                    copy(tap)
+                with k.unless(*conditions), k.masked(-1):
+                    copy(tap)
+
+        corners = ([0] * len(taps), [n - 1 for n in taps])
+        spread = isinstance(product.op, nn.ConvOp) and product.op.spread
+        interior = [c for tap in corners for c in product.lhs_index(batch, row, (*tap, 0))[1]]
+        interior = interior if expr.upper(pieces) <= 4 and not spread else [-1]
+        with k.when(*interior):
+            copy_taps(unroll=0)
+        with k.unless(*interior):
+            copy_taps(unroll=None)
+
+    def _right_reader(self, batch: Dim, first_column: Dim) -> Callable[[Dim, Dims, int], Value]:
+        k, product, body = self._k, self._product, self._body
+        _, vectors, width = self._shape
+
+        def index(depth: Dims, vector: Dim) -> tuple[Dims, Dim]:
+            column = first_column + vector * width + k.vector(width)
+            parts = depth if len(depth) > 1 else expr.delinearise(depth[0], product.depths)
+            return product.rhs_index(batch, parts, column), below(column, product.columns)
+
+        source = body.direct(product.rhs)
+        if (
+            source is not None
+            and source.operand.is_whole
+            and source.info.layout == product.rhs_layout("columns", self._panel)
+            and (
+                product.batches == 1 or product.columns % self._panel == 0 or product.rhs_order()[0]
+            )
+        ):
+            panel_elements = product.depth * self._panel
+
+            def packed(strip: Dim, depth: Dims, vector: int) -> Value:
+                # Spare lanes of the last panel exist, so they need no mask.
+                at = index(depth, vector)[0]
+                if vector == 0 and product.batches == 1:
+                    # Each strip fetches its share of the next panel.
+                    step = expr.linearise(depth, self._loop_depths)
+                    pace = math.ceil(self._panel / self._strips)
+                    ahead = strip * product.depth * pace + step * pace
+                    k.prefetch(
+                        source.pointer, first_column * product.depth + panel_elements + ahead
+                    )
+                return source[at]
+
+            return packed
+
+        def read(depth: Dims, vector: Dim) -> Value:
+            at, exists = index(depth, vector)
+            return body.read_or(0, product.rhs, at, [exists])
+
+        if not self._fits(product.depth * self._panel) or self._strips == 1:
+            return lambda _, depth, vector: read(depth, vector)
+        panel = k.private(self._dtype, expr.upper(product.depth) * vectors, width)
+        with k.loops(product.depths) as depth, k.loop(vectors) as vector:
+            panel[expr.linearise(depth, product.depths) * vectors + vector] = read(depth, vector)
+        return lambda _, depth, vector: panel[
+            expr.linearise(depth, self._loop_depths) * vectors + vector
+        ]

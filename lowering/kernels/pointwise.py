@@ -1,0 +1,290 @@
+"""Kernels in which every result element is computed by itself: elementwise work, copies, the
+general op, pooling and depthwise convolution.
+
+Elements are taken in the order of the result's layout, a vector at a time. Windowed ops take a
+strip of neighbouring positions together, so that the builder shares the loads they have in common.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ...dialects import nn
+from ...dialects.layout import Layout
+from ...dialects.nn.reductions import identity_of
+from ...runtime import expr
+from ...runtime.expr import Dim, Dims
+from ...runtime.target import Target
+from ...transforms.implementation import Placement
+from .body import Body
+from .builder import Value, below, inside
+from .generator import GPU_LANES, Generator, Job, access_width, widest_vector
+
+_CPU_TILE_WORK = 1 << 15
+"""Element operations that are worth a work-group of their own."""
+_CPU_SPAN = 512
+_UNROLLED_TAPS = 25
+
+Visit = Callable[[Body, list[tuple[Dims, list[Dim]]]], None]
+"""Handles a strip of indices, each with the conditions under which it exists."""
+
+
+def sweep(
+    job: Job,
+    tensor: nn.TensorInfo,
+    visit: Visit,
+    *,
+    work: int = 1,
+    strip: int = 1,
+    flat: bool = False,
+    width: int | None = None,
+) -> None:
+    """A kernel that visits each index of ``tensor``. A strip lies along the last axis.
+
+    With ``flat``, vectors may run across the ends of rows.
+    """
+    target, shape = job.target, tensor.shape
+    width = width or access_width(target, tensor)
+    axis = tensor.physical.innermost(shape)
+    inner = [] if axis is None else [axis]
+    if flat and axis is not None and tensor.physical.is_order and shape[axis] % width != 0:
+        inner = list(tensor.physical.order)
+    outer = [dim for dim in tensor.physical.order if dim not in inner]
+    length = expr.product(shape[dim] for dim in inner)
+    width = widest_vector(length, width, dividing=target.is_gpu and len(inner) == 1)
+    last = len(shape) - 1
+    extents = [expr.ceil_div(shape[dim], strip) if dim == last else shape[dim] for dim in outer]
+    vectors = expr.ceil_div(length, width)
+    if target.is_gpu:
+        span, share = 1, GPU_LANES
+    else:
+        span = vectors if expr.upper(vectors) <= _CPU_SPAN else _CPU_SPAN // 4
+        share = math.ceil(_CPU_TILE_WORK / max(expr.upper(span) * width * strip * work, 1))
+    spans = 1 if span == vectors else expr.ceil_div(vectors, span)
+    items = expr.product(extents) * spans
+    share = share if target.is_gpu else max(min(share, expr.upper(items)), 1)
+    body = job.kernel(share if target.is_gpu else 1, expr.ceil_div(items, share))
+    k = body.k
+    with k.loop(1 if target.is_gpu else share) as step:
+        item = k.tile * share + step + k.lane
+        with k.when(below(item, items)):
+            *positions, part = expr.delinearise(k.assume_below(item, items), [*extents, spans])
+            with k.loop(span) as vector:
+                along = (part * span + vector) * width + k.vector(width)
+                index = dict(zip(outer, positions))
+                index |= zip(inner, expr.delinearise(along, [shape[dim] for dim in inner]))
+                strips: list[tuple[Dims, list[Dim]]] = []
+                for offset in range(strip):
+                    conditions = [below(along, length)]
+                    at = tuple(index[dim] for dim in range(len(shape)))
+                    if strip > 1:
+                        at = (*at[:-1], at[-1] * strip + offset)
+                        conditions.append(below(at[-1], shape[-1]))
+                    strips.append((at, conditions))
+                visit(body, strips)
+
+
+def _finish_strip(
+    body: Body, strip: list[tuple[Dims, list[Dim]]], element: Callable[[Dims], Value | None]
+) -> None:
+    results: list[list[Value]] = []
+    for index, conditions in strip:
+        with body.k.masked(*conditions):
+            results.append(body.results(index, element(index)))
+    for (index, conditions), values in zip(strip, results):
+        with body.k.masked(*conditions):
+            body.write(index, values)
+
+
+class Pointwise(Generator):
+    name = "pointwise"
+
+    def accepts(self, group: nn.Group, target: Target) -> bool:
+        return group.anchor is None or isinstance(group.anchor, nn.GenerateOp)
+
+    def operand_layouts(self, group: nn.Group, target: Target, result: Layout) -> list[Layout]:
+        layouts = super().operand_layouts(group, target, result)
+        axis = result.innermost(group.output.shape)
+        if isinstance(group.anchor, nn.GenerateOp) and axis is not None:
+            for operand, layout in enumerate(layouts):
+                along = group.anchor.operand_axis(operand, axis)
+                if along is not None and layout.rank != result.rank:
+                    layouts[operand] = Layout.with_innermost(layout.rank, along)
+        return layouts
+
+    def operand_access(
+        self, group: nn.Group, placement: Placement, operand: int
+    ) -> tuple[int | None, float]:
+        op, axis = group.anchor, self.result_axis(group, placement)
+        assert isinstance(op, nn.GenerateOp)
+        along = None if axis is None else op.operand_axis(operand, axis)
+        size = nn.info(op.inputs[operand]).elements
+        passes = group.output.elements / max(size, 1)
+        # An index that is computed for each lane costs a load for each lane.
+        return along, passes if along is not None else min(passes, 1) * 4
+
+    def generate(self, job: Job) -> None:
+        group, op = job.group, job.group.anchor
+
+        def visit(body: Body, strip: list[tuple[Dims, list[Dim]]]) -> None:
+            general = isinstance(op, nn.GenerateOp)
+            _finish_strip(body, strip, lambda index: body.generated(op, index) if general else None)
+
+        work = len(group.arguments) + group.arithmetic(group.epilogue)
+        sweep(job, group.output, visit, work=work, flat=op is None)
+
+
+def is_depthwise(op: object) -> bool:
+    if not isinstance(op, nn.ConvOp) or op.spread:
+        return False
+    return op.group_count == nn.info(op.input).shape[1] == op.info.shape[1] != 1
+
+
+class Windowed(Generator):
+    """Pooling, and convolution of each channel by itself."""
+
+    name = "windowed"
+
+    def accepts(self, group: nn.Group, target: Target) -> bool:
+        return isinstance(group.anchor, nn.PoolOp) or is_depthwise(group.anchor)
+
+    def result_layouts(self, group: nn.Group, target: Target) -> list[Layout]:
+        return [Layout.with_innermost(group.output.rank, 1)]
+
+    def operand_layouts(self, group: nn.Group, target: Target, result: Layout) -> list[Layout]:
+        weights = Layout.with_innermost(result.rank, 0)
+        return [result, weights][: len(group.prologues)]
+
+    def operand_access(
+        self, group: nn.Group, placement: Placement, operand: int
+    ) -> tuple[int | None, float]:
+        axis = self.result_axis(group, placement)
+        return (axis, 2) if operand == 0 else (0 if axis == 1 else None, 1)
+
+    def arithmetic_time(self, group: nn.Group, target: Target, placement: Placement) -> float:
+        assert isinstance(group.anchor, nn.WindowOp)
+        # Lanes along a spatial axis each meet the border by themselves.
+        slowdown = 1 if self.result_axis(group, placement) == 1 else 5
+        taps = math.prod(group.anchor.taps)
+        return slowdown * taps * group.output.elements / (target.gflops * 150)
+
+    def generate(self, job: Job) -> None:
+        op, output = job.group.anchor, job.group.output
+        assert isinstance(op, nn.WindowOp)
+        taps = math.prod(op.taps)
+        strip = 1
+        along_channels = output.physical.innermost(output.shape) == 1
+        if along_channels and taps <= _UNROLLED_TAPS and op.strides.data[-1] < op.taps[-1]:
+            spare = output.elements // (8 * job.target.units * 4 * GPU_LANES)
+            most = min(spare, 4) if job.target.is_gpu else 4
+            width = expr.upper(output.shape[-1])
+            strip = min(range(max(most, 1), 0, -1), key=lambda n: -(-width // n) * (n + 1))
+
+        def visit(body: Body, indices: list[tuple[Dims, list[Dim]]]) -> None:
+            def finish() -> None:
+                _finish_strip(body, indices, lambda index: _window_element(body, op, index))
+
+            if job.target.is_gpu:
+                return finish()
+            first, last = indices[0], indices[-1]
+            interior = [
+                *op.positions(first[0][2:], [0] * len(op.taps)),
+                *_inside_input(op, op.positions(last[0][2:], [n - 1 for n in op.taps]))[1::2],
+                *last[1],
+            ]
+            interior = body.k.for_all_lanes(interior) or [-1]
+            with body.k.when(*interior):
+                finish()
+            with body.k.unless(*interior):
+                finish()
+
+        sweep(job, output, visit, work=taps, strip=strip)
+
+
+def _inside_input(op: nn.WindowOp, positions: Sequence[Dim]) -> list[Dim]:
+    extents = nn.info(op.operands[0]).shape[2:]
+    return [c for position, n in zip(positions, extents) for c in inside(position, n)]
+
+
+def _window_element(body: Body, op: nn.WindowOp, index: Dims) -> Value:
+    k, dtype = body.k, op.info.dtype.compute
+    kind = op.kind.data if isinstance(op, nn.PoolOp) else "conv"
+    fill = identity_of("max" if kind == "max" else "add", dtype)
+
+    def add_tap(total: Value, tap: Sequence[Dim]) -> Value:
+        positions = op.positions(index[2:], tap)
+        x = body.read_or(
+            fill, op.operands[0], (*index[:2], *positions), _inside_input(op, positions)
+        )
+        if kind == "conv":
+            return x.fma(body.read(op.operands[1], (index[1], 0, *tap)), total)
+        return total.max(x) if kind == "max" else total + x
+
+    total = k.constant(fill, dtype)
+    if math.prod(op.taps) <= _UNROLLED_TAPS:
+        for tap in np.ndindex(*op.taps):
+            total = add_tap(total, tap)
+    else:
+        running = k.filled(fill, dtype, 1, k.width_of(*index))
+        with k.loops(op.taps) as tap:
+            running[0] = add_tap(running[0], tap)
+        total = running[0]
+    if kind in ("conv", "max"):
+        return total
+    count: Dim = 1
+    starts = op.positions(index[2:], [0] * len(op.taps))
+    for axis, (start, taps, step) in enumerate(zip(starts, op.taps, op.tap_steps)):
+        lo, hi = 0, nn.info(op.operands[0]).shape[2 + axis]
+        if kind == "padded_mean":
+            lo, hi = -op.before.data[axis], hi + op.after.data[axis]
+        skipped = expr.maximum(expr.ceil_div(lo - start, step), 0)
+        count *= expr.minimum(expr.ceil_div(hi - start, step), taps) - skipped
+    return total / k.index_value(count).to(dtype)
+
+
+class Scatter(Generator):
+    """Copies the data, and then writes the updates in a second kernel."""
+
+    name = "scatter"
+
+    def accepts(self, group: nn.Group, target: Target) -> bool:
+        return isinstance(group.anchor, nn.ScatterOp)
+
+    def generate(self, job: Job) -> None:
+        op = job.group.anchor
+        assert isinstance(op, nn.ScatterOp)
+        axis = op.axis.data
+
+        def copy(body: Body, strip: list[tuple[Dims, list[Dim]]]) -> None:
+            _finish_strip(body, strip, lambda index: body.read(op.data, index))
+
+        def update(body: Body, strip: list[tuple[Dims, list[Dim]]]) -> None:
+            ((index, conditions),), k = strip, body.k
+            with k.when(*conditions):
+                chosen, extent = body.read(op.indices, index), op.info.shape[axis]
+                chosen = (chosen < 0).select(
+                    chosen + k.index_value(extent).to(chosen.dtype), chosen
+                )
+                position = body.checked_index(chosen, extent, checked=True)
+                with k.when(extent - 1):
+                    at = (*index[:axis], position, *index[axis + 1 :])
+                    body.finish(at, body.read(op.updates, index))
+
+        sweep(job, job.group.output, copy, flat=True)
+        sweep(job, nn.info(op.updates), update, width=1)
+
+
+def clear_halos(job: Job) -> None:
+    """A kernel that zeroes each result that has a halo, before its elements are written."""
+    for position, result in enumerate(map(nn.info, job.group.results)):
+        if result.physical.halo:
+
+            def clear(body: Body, strip: list[tuple[Dims, list[Dim]]]) -> None:
+                ((index, conditions),) = strip
+                with body.k.masked(*conditions):
+                    body.outputs[position].pointer[index[0]] = 0
+
+            sweep(job, result.with_shape((result.physical.size(result.shape),)), clear)

@@ -1,0 +1,194 @@
+"""Matmul and convolution as one problem: batches of ``rows x depth`` times ``depth x columns``.
+
+A ``Product`` says where each element of the three matrices lies in the op's tensors. The tile
+schedules and multiply primitives know nothing else about the op.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Literal
+
+from ...dialects import nn
+from ...dialects.attributes import TextAttr
+from ...dialects.layout import Layout, Piece
+from ...dialects.nn.base import broadcast_index
+from ...runtime import dtypes, expr
+from ...runtime.dtypes import DType
+from ...runtime.expr import Dim, Dims
+from ...runtime.target import Target
+from ...transforms.implementation import Placement
+from .builder import inside
+from .generator import Generator
+from .pointwise import is_depthwise
+
+
+class Product(ABC):
+    batches: Dim
+    rows: Dim
+    columns: Dim
+    depths: Dims
+    """The axes that are summed over, with the one that is best contiguous last."""
+    column_axis: int
+    """The result's axis that columns run along."""
+    lhs_depth_axis: int
+    rhs_depth_axis: int
+    rhs_column_axis: int
+
+    def __init__(self, op: nn.TensorOp) -> None:
+        self.op, (self.lhs, self.rhs) = op, op.operands
+
+    @staticmethod
+    def of(op: nn.TensorOp | None) -> Product:
+        assert isinstance(op, nn.ConvOp | nn.MatmulOp)
+        return _Convolution(op) if isinstance(op, nn.ConvOp) else _Matmul(op)
+
+    @property
+    def depth(self) -> Dim:
+        return expr.product(self.depths)
+
+    @property
+    def sizes(self) -> tuple[int, int, int, int]:
+        """Batches, rows, columns and depth at their bounds, and at least 1."""
+        b, m, n, k = (
+            max(expr.upper(x), 1) for x in (self.batches, self.rows, self.columns, self.depth)
+        )
+        return b, m, n, k
+
+    @abstractmethod
+    def lhs_index(self, batch: Dim, row: Dim, depth: Sequence[Dim]) -> tuple[Dims, list[Dim]]:
+        """The index, and the conditions under which the element is not padding."""
+
+    @abstractmethod
+    def rhs_index(self, batch: Dim, depth: Sequence[Dim], column: Dim) -> Dims: ...
+
+    @abstractmethod
+    def result_index(self, batch: Dim, row: Dim, column: Dim) -> Dims: ...
+
+    @abstractmethod
+    def rhs_order(self) -> tuple[list[int], list[int]]:
+        """The right operand's axes that count batches, and those that count depth."""
+
+    def rhs_layout(
+        self, innermost: Literal["depth", "columns"], panel: int | None = None
+    ) -> Layout:
+        batch, depth = self.rhs_order()
+        columns = self.rhs_column_axis
+        if panel:
+            outer = Layout.ordered([*batch, columns, *depth])
+            return Layout((*outer.pieces, Piece((columns,), panel)))
+        inner = [columns, *depth] if innermost == "depth" else [*depth, columns]
+        return Layout.ordered([*batch, *inner])
+
+
+class _Convolution(Product):
+    column_axis = lhs_depth_axis = rhs_depth_axis = 1
+    rhs_column_axis = 0
+
+    def __init__(self, op: nn.ConvOp) -> None:
+        super().__init__(op)
+        self._conv, shape = op, op.info.shape
+        self._pixels = (shape[0], *shape[2:])
+        self._channels = nn.info(op.weights).shape[1]
+        self.batches, self.rows = op.group_count, expr.product(self._pixels)
+        self.columns, self.depths = shape[1] // op.group_count, (*op.taps, self._channels)
+
+    def lhs_index(self, batch: Dim, row: Dim, depth: Sequence[Dim]) -> tuple[Dims, list[Dim]]:
+        op = self._conv
+        image, *pixel = expr.delinearise(row, self._pixels)
+        index: list[Dim] = [image, batch * self._channels + depth[-1]]
+        conditions: list[Dim] = []
+        extents = nn.info(op.input).shape[2:]
+        positions = op.positions(pixel, depth[:-1])
+        for axis, (position, step, extent) in enumerate(zip(positions, op.input_steps, extents)):
+            index.append(position // step)
+            # Without padding, only rows past the end can leave the input.
+            if op.before.data[axis] != 0 or op.after.data[axis] != 0 or step != 1:
+                conditions += [*inside(position // step, extent), -(position % step)]
+        return tuple(index), conditions
+
+    def rhs_index(self, batch: Dim, depth: Sequence[Dim], column: Dim) -> Dims:
+        return (batch * self.columns + column, depth[-1], *depth[:-1])
+
+    def result_index(self, batch: Dim, row: Dim, column: Dim) -> Dims:
+        image, *pixel = expr.delinearise(row, self._pixels)
+        return (image, batch * self.columns + column, *pixel)
+
+    def rhs_order(self) -> tuple[list[int], list[int]]:
+        return [], [*range(2, self.op.info.rank), 1]
+
+
+class _Matmul(Product):
+    """Leading axes over which the right operand is stretched count as rows."""
+
+    def __init__(self, op: nn.MatmulOp) -> None:
+        super().__init__(op)
+        self._shape, rank = op.info.shape, op.info.rank
+        self._batch_axes = [d for d in range(rank - 2) if nn.info(op.rhs).shape[d] != 1]
+        self._row_axes = [d for d in range(rank - 1) if d not in self._batch_axes]
+        self.batches = expr.product(self._shape[d] for d in self._batch_axes)
+        self.rows = expr.product(self._shape[d] for d in self._row_axes)
+        self.columns, self.depths = self._shape[-1], nn.info(op.lhs).shape[-1:]
+        self.column_axis = self.lhs_depth_axis = self.rhs_column_axis = rank - 1
+        self.rhs_depth_axis = rank - 2
+
+    def lhs_index(self, batch: Dim, row: Dim, depth: Sequence[Dim]) -> tuple[Dims, list[Dim]]:
+        return broadcast_index(self.result_index(batch, row, depth[0]), nn.info(self.lhs).shape), []
+
+    def rhs_index(self, batch: Dim, depth: Sequence[Dim], column: Dim) -> Dims:
+        return (*self.result_index(batch, 0, 0)[:-2], depth[0], column)
+
+    def result_index(self, batch: Dim, row: Dim, column: Dim) -> Dims:
+        index: dict[int, Dim] = {}
+        for position, axes in ((batch, self._batch_axes), (row, self._row_axes)):
+            index |= zip(axes, expr.delinearise(position, [self._shape[d] for d in axes]))
+        return (*(index[d] for d in range(len(index))), column)
+
+    def rhs_order(self) -> tuple[list[int], list[int]]:
+        return list(range(self.rhs_depth_axis)), [self.rhs_depth_axis]
+
+
+def tensor_core_type(group: nn.Group, target: Target) -> DType | None:
+    """The 16-bit type in which the target's matrix units may multiply the anchor's operands."""
+    if group.anchor is None or target.sm < 80:
+        return None
+    allowed = group.anchor.attributes.get("nn.precision")
+    if isinstance(allowed, TextAttr) and group.anchor.info.dtype.compute is dtypes.f32:
+        return dtypes.dtype_of(allowed.data)
+    kinds = {nn.info(operand).dtype for operand in group.anchor.operands}
+    return kinds.pop() if kinds in ({dtypes.f16}, {dtypes.bf16}) else None
+
+
+class Contraction(Generator, ABC):
+    """What the implementations of matmul and convolution share."""
+
+    rhs_innermost: Literal["depth", "columns"] = "columns"
+
+    def accepts(self, group: nn.Group, target: Target) -> bool:
+        return isinstance(group.anchor, nn.ConvOp | nn.MatmulOp) and not is_depthwise(group.anchor)
+
+    def result_layouts(self, group: nn.Group, target: Target) -> list[Layout]:
+        return [Layout.with_innermost(group.output.rank, Product.of(group.anchor).column_axis)]
+
+    def operand_layouts(self, group: nn.Group, target: Target, result: Layout) -> list[Layout]:
+        product = Product.of(group.anchor)
+        lhs = Layout.with_innermost(result.rank, product.lhs_depth_axis)
+        return [lhs, product.rhs_layout(self.rhs_innermost)]
+
+    def result_axis(self, group: nn.Group, placement: Placement) -> int | None:
+        return Product.of(group.anchor).column_axis
+
+    def operand_access(
+        self, group: nn.Group, placement: Placement, operand: int
+    ) -> tuple[int | None, float]:
+        product = Product.of(group.anchor)
+        if operand == 1:
+            by_depth = self.rhs_innermost == "depth"
+            return product.rhs_depth_axis if by_depth else product.rhs_column_axis, 1
+        if expr.upper(product.depths[-1]) < 4:
+            # Too few channels for a vector, so that every layout is read an element at a time.
+            return None, 1
+        batches, rows, _, depth = product.sizes
+        reads = batches * rows * depth / max(nn.info(product.lhs).elements, 1)
+        return product.lhs_depth_axis, max(reads, 1)

@@ -1,0 +1,15 @@
+"""The implementations that layout assignment chooses from. Add to the list to register another."""
+
+from __future__ import annotations
+
+from .attention import MatrixAttention, VectorAttention
+from .contraction_cpu import VectorContraction
+from .contraction_gpu import CONTRACTIONS
+from .generator import Generator
+from .pointwise import Pointwise, Scatter, Windowed
+from .rows import Rows
+
+IMPLEMENTATIONS: list[Generator] = [
+    *(Pointwise(), Windowed(), Rows(), Scatter()),
+    *(VectorContraction(), *CONTRACTIONS, VectorAttention(), MatrixAttention()),
+]

@@ -1,0 +1,103 @@
+"""Brings tiles of an operand into local memory, for the GPU schedules."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from xdsl.ir import BlockArgument, SSAValue
+
+from ...dialects import nn
+from ...runtime.expr import Dim, Dims
+from .body import Body
+from .builder import Pointer, below
+
+Source = Callable[[Dim, Dim, Dim], tuple[Dims, list[Dim]]]
+"""For a step, a row and a column of the tile: the operand's index, and when it is not padding."""
+
+
+@dataclass
+class Stager:
+    """Each lane moves a few vectors of the tile, in three phases that other work can stand between.
+
+    Where it can, it copies asynchronously, and then applies any prologue in local memory.
+    Otherwise vectors wait in registers between ``start`` and ``deposit``.
+    """
+
+    body: Body
+    value: SSAValue
+    rows: int
+    columns: int
+    width: int
+    source: Source
+    memory: Pointer
+    place: Callable[[Dim, Dim, Dim], Dim]
+    """For a step, a row and a column: the address in ``memory``."""
+
+    def __post_init__(self) -> None:
+        k = self.body.k
+        self._vectors = self.rows * self.columns // self.width
+        self._count = math.ceil(self._vectors / k.lanes)
+        self._copied = self._copyable_argument()
+        self._held = k.private(self.memory.element.dtype, self._count, self.width)
+
+    @property
+    def is_async(self) -> bool:
+        return self._copied is not None
+
+    def start(self, step: Dim) -> None:
+        k = self.body.k
+        for turn, row, column in self._each_vector():
+            index, conditions = self.source(step, row, column)
+            if self._copied is None:
+                self._held[turn] = self.body.read_or(0, self.value, index, conditions)
+            else:
+                source = self.body.inputs[self._copied.index]
+                with k.masked(*conditions):
+                    to = self.place(step, row, column)
+                    k.copy_async(self.memory, to, source.pointer, source.address(index))
+
+    def deposit(self, step: Dim) -> None:
+        if self._copied is None:
+            for turn, row, column in self._each_vector():
+                self.memory[self.place(step, row, column)] = self._held[turn]
+
+    def settle(self, step: Dim) -> None:
+        """Once this lane's copies have arrived, and before the barrier that publishes them."""
+        if self._copied is not None and self.body.direct(self.value) is None:
+            for _, row, column in self._each_vector():
+                at = self.place(step, row, column)
+                raw = {self._copied: self.memory[at].to(nn.info(self.value).dtype.compute)}
+                self.memory[at] = self.body.read_or(
+                    0, self.value, *self.source(step, row, column), raw
+                )
+
+    def _each_vector(self) -> Iterator[tuple[Dim, Dim, Dim]]:
+        k, in_row = self.body.k, self.columns // self.width
+        with k.unrolled(self._count) as turn:
+            number = turn * k.lanes + k.lane
+            with k.when(below(number, self._vectors)):
+                yield turn, number // in_row, number % in_row * self.width + k.vector(self.width)
+
+    def _copyable_argument(self) -> BlockArgument | None:
+        k, group = self.body.k, self.body.group
+        assert group.anchor is not None
+        prologue = group.prologues[list(group.anchor.operands).index(self.value)]
+        if k.target.sm < 80 or self.width * self.memory.element.bytes != 16:
+            return None
+        step, row, vector = (k.placeholder(name) for name in ("step", "row", "vector"))
+        column = vector % (self.columns // self.width) * self.width + k.vector(self.width)
+        index, conditions = self.source(step, row, column)
+        for argument in group.arguments:
+            memory = self.body.inputs[argument.index]
+            if (
+                argument in prologue
+                and memory.info.shape == nn.info(self.value).shape
+                and memory.pointer.element == self.memory.element
+                and k.consecutive(self.place(step, row, column)) is not None
+            ):
+                with k.masked(*conditions):
+                    if k.can_copy_async(memory.pointer, memory.address(index)):
+                        return argument
+        return None

@@ -1,0 +1,293 @@
+"""Prints ocl kernels as OpenCL C 1.2. No text of a model's reaches the source, names included."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xdsl.ir import Block, SSAValue
+
+from ...dialects import ocl
+from ...dialects.functions import COMPARISONS
+from ...dialects.ocl import Vector, pointee_of, vector_of
+from ...runtime import dtypes, expr
+from ...runtime.expr import Dim, Var
+from . import c_types, helpers
+from .c_types import from_lanes, lanes_name, to_lanes, type_name
+from .helpers import Helper
+
+_INFIX = {"add": "+", "sub": "-", "mul": "*", "and": "&", "or": "|", "xor": "^", "shl": "<<"}
+_INFIX |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "div": "/", "rem": "%"}
+_BUILTINS = {"abs": "fabs", "round": "rint", "exp2": "native_exp2"}
+_PRELUDE = """\
+#define INLINE static inline __attribute__((always_inline))
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+#define PREFETCH(address)
+#define VECTOR_BITS(bits)
+#ifdef __has_builtin
+#if __has_builtin(__builtin_prefetch)
+#undef PREFETCH
+#define PREFETCH(address) __builtin_prefetch((const void *)(size_t)(address), 0, 2)
+#endif
+#if __has_attribute(min_vector_width) && defined(__AVX512F__)
+#undef VECTOR_BITS
+#define VECTOR_BITS(bits) __attribute__((min_vector_width(bits)))
+#endif
+#endif
+"""
+
+
+def print_kernels(kernels: Sequence[ocl.KernelOp], sm: int) -> str:
+    """One program. Vendor ops use the instructions of that compute capability, or their twins."""
+    used: dict[str, Helper] = {}
+    bodies = [KernelPrinter(kernel, sm, used).standalone() for kernel in kernels]
+    return "\n".join([_PRELUDE, *(helper.definition() for helper in used.values()), *bodies])
+
+
+def pointer_name(pointer: SSAValue) -> str:
+    space, element = pointee_of(pointer)
+    return f"{'global const' if space == 'constant' else space} {type_name(element)} *"
+
+
+class KernelPrinter:
+    def __init__(self, kernel: ocl.KernelOp, sm: int, used: dict[str, Helper]) -> None:
+        self._kernel, self._sm, self._used = kernel, sm, used
+        self._index = "long" if kernel.wide else "int"
+        self._lines: list[str] = []
+        self._depth = 1
+        self._exchanges = False
+        self._widest = Vector(dtypes.f32)
+        tile, lane, *_ = kernel.body.block.args
+        self._names: dict[SSAValue, str] = {tile: "tile", lane: "lane"}
+        self._names |= {pointer: f"p{i}" for i, pointer in enumerate(kernel.pointers)}
+        self._names |= {size: f"size{i}" for i, size in enumerate(kernel.sizes)}
+
+    def standalone(self) -> str:
+        """The kernel, launched by itself with a work-group for each tile."""
+        kernel, index = self._kernel, self._index
+        self._block(kernel.body.block)
+        parameters: list[str] = []
+        setup = [f"{index} tile = get_group_id(0);", f"{index} lane = get_local_id(0);"]
+        for i, pointer in enumerate(kernel.pointers):
+            constant = pointee_of(pointer)[0] == "constant"
+            base = "global const uchar *restrict" if constant else "global uchar *"
+            parameters += [f"{base} base{i}", f"ulong offset{i}"]
+            kind = pointer_name(pointer)
+            setup.append(f"{kind}p{i} = ({kind})(base{i} + offset{i});")
+        parameters += [f"int size{i}" for i in range(len(kernel.sizes))]
+        if kernel.local_bytes:
+            alignment = f"__attribute__((aligned({1024 if self._sm else 128})))"
+            setup.append(f"local uchar memory[{kernel.local_bytes.data}] {alignment};")
+        if self._exchanges:
+            setup.append(f"local uint exchange[{kernel.lanes.data * helpers.EXCHANGE_WORDS}];")
+        attributes = f"__attribute__((reqd_work_group_size({kernel.lanes.data}, 1, 1)))"
+        if kernel.lanes.data == 1:
+            # The body is vector code already, which CPU drivers must neither widen nor split.
+            hint = lanes_name(Vector(dtypes.f32, max(self._widest.width, 4)))
+            attributes += f" __attribute__((vec_type_hint({hint}))) VECTOR_BITS(512)"
+        head = f"kernel {attributes}\nvoid {kernel.key.data}({', '.join(parameters)}) {{"
+        return "\n".join([head, *(f"  {line}" for line in setup), *self._lines, "}\n"])
+
+    def _block(self, block: Block) -> None:
+        for op in block.ops:
+            assert isinstance(op, ocl.BodyOp)
+            operands, indices = op.split_operands()
+            at = [self._expression(value, indices) for value in op.expressions]
+            if isinstance(op, ocl.VendorOp):
+                self._vendor(op, operands, at)
+            else:
+                self._portable(op, operands, at)
+
+    def _portable(self, op: ocl.BodyOp, operands: list[SSAValue], at: list[str]) -> None:
+        names = [self._names[operand] for operand in operands]
+        match op:
+            case ocl.ConstantOp():
+                self._names[op.result] = c_types.literal(op.value.data, vector_of(op.result))
+            case ocl.IndexOp():
+                self._define(op.result, at[0])
+            case ocl.HoldsOp():
+                self._define(op.result, " & ".join(f"({value} >= 0)" for value in at) or "1")
+            case ocl.ApplyOp():
+                self._define(op.result, self._apply(op, names))
+            case ocl.ExtractOp():
+                source = vector_of(operands[0])
+                sign = "-" if source.dtype is dtypes.boolean else ""
+                self._define(op.result, f"{sign}{to_lanes(source, names[0])}.s{op.lane.data:x}")
+            case ocl.LoadOp():
+                vector = vector_of(op.result)
+                place = self._place(operands[0], at[0], vector, op.align.data if op.align else 1)
+                place = place or from_lanes(
+                    vector, f"vload{vector.width}(0, {names[0]} + ({at[0]}))"
+                )
+                zero = c_types.literal(0, vector)
+                self._define(op.result, f"{names[1]} ? {place} : {zero}" if names[1:] else place)
+            case ocl.StoreOp():
+                vector = vector_of(operands[1])
+                place = self._place(operands[0], at[0], vector, op.align.data if op.align else 1)
+                lanes = to_lanes(vector, names[1])
+                loose = f"vstore{vector.width}({lanes}, 0, {names[0]} + ({at[0]}));"
+                guard = f"if ({names[2]}) " if names[2:] else ""
+                self._line(guard + (f"{place} = {names[1]};" if place else loose))
+            case ocl.PrefetchOp():
+                self._line(f"PREFETCH({names[0]} + ({at[0]}));")
+            case ocl.PrivateOp():
+                element = pointee_of(op.result)[1]
+                large = element.bytes * op.count.data > 1024
+                array = f"{type_name(element)} {self._name(op.result)}[{max(op.count.data, 1)}]"
+                self._line(f"{array}{' __attribute__((aligned(64)))' * large};")
+            case ocl.LocalOp():
+                kind = pointer_name(op.result)
+                self._line(f"{kind}{self._name(op.result)} = ({kind})(memory + {op.offset.data});")
+            case ocl.ForOp():
+                # Unrolling a twin's barriers would only make the driver slow.
+                twins = not self._sm and any(isinstance(x, ocl.VendorOp) for x in op.walk())
+                if op.unroll and not twins:
+                    self._line(f"#pragma unroll {op.unroll.data or ''}".strip())
+                i = self._name(op.body.block.args[0], "i")
+                self._nested(f"for ({self._index} {i} = 0; {i} < {at[0]}; {i}++)", op.body.block)
+            case ocl.IfOp():
+                self._nested(f"if ({'!' if op.unless else ''}{names[0]})", op.body.block)
+            case ocl.BarrierOp():
+                self._line("barrier(CLK_LOCAL_MEM_FENCE);")
+            case _:
+                raise NotImplementedError(f"{op.name} has no OpenCL form")
+
+    def _vendor(self, op: ocl.VendorOp, operands: list[SSAValue], at: list[str]) -> None:
+        names, native = [self._names[operand] for operand in operands], self._sm >= 80
+        match op:
+            case ocl.ShuffleOp():
+                self._define(op.result, self._call(helpers.shuffle(native), names[0], op.xor.data))
+            case ocl.CopyAsyncOp():
+                ends = [f"{name} + ({address})" for name, address in zip(names, at)]
+                self._line(self._call(helpers.copy_async(native), *ends, *names[2:] or "1") + ";")
+            case ocl.CopyCommitOp():
+                self._line(helpers.copy_commit(native))
+            case ocl.CopyWaitOp():
+                self._line(helpers.copy_wait(op.pending.data, native))
+            case ocl.LoadMatrixOp():
+                helper = helpers.load_matrix(op.transposed is not None, native)
+                self._define(op.result, self._call(helper, names[0], at[0]))
+            case ocl.MmaOp():
+                helper = helpers.mma(vector_of(operands[1]).dtype, native)
+                self._line(self._call(helper, f"{names[0]} + ({at[0]})", *names[1:]) + ";")
+            case ocl.GroupMmaOp():
+                dtype = pointee_of(operands[1])[1].dtype
+                helper = helpers.group_mma(dtype, op.columns.data, self._sm == 90)
+                sums = f"{names[0]} + ({at[0]})"
+                self._line(self._call(helper, sums, names[1], at[1], names[2], at[2]) + ";")
+            case ocl.GroupSyncOp():
+                owner, pending = operands[0].owner, op.pending.data if op.pending else 0
+                count = owner.count.data if isinstance(owner, ocl.PrivateOp) else 0
+                self._line(
+                    helpers.group_sync(op.step.data, pending, names[0], count, self._sm == 90)
+                )
+            case _:
+                raise NotImplementedError(f"{op.name} has no OpenCL form")
+
+    def _apply(self, op: ocl.ApplyOp, x: list[str]) -> str:
+        function, result = op.f.data, vector_of(op.result)
+        source, kind = vector_of(op.operands[0]), type_name(result)
+        sign = "-" if result.dtype is dtypes.boolean else ""
+        if function in ("div", "rem") and not result.dtype.is_float:
+            # Neither a zero nor the one quotient that overflows may reach the instruction.
+            one, signed = c_types.literal(1, result), result.dtype.kind == "signed"
+            minus = f"({x[1]} == {c_types.literal(-1, result)})"
+            risky = f"({x[1]} == {c_types.literal(0, result)})" + (f" | {minus}" if signed else "")
+            value = f"{x[0]} {_INFIX[function]} ({risky} ? {one} : {x[1]})"
+            return f"{minus} ? -{x[0]} : {value}" if signed and function == "div" else value
+        if function in COMPARISONS:
+            test = f"{x[0]} {_INFIX[function]} {x[1]}"
+            same = result.width == 1 or c_types.mask_name(source) == kind
+            return test if same else f"convert_{kind}({test})"
+        if function in _INFIX:
+            return f"{x[0]} {_INFIX[function]} {x[1]}"
+        match function:
+            case "neg":
+                return f"-{x[0]}"
+            case "fma":
+                return f"{x[0]} * {x[1]} + {x[2]}"
+            case "larger":
+                return f"fmax({x[0]}, {x[1]})" if self._sm else f"{x[0]} > {x[1]} ? {x[0]} : {x[1]}"
+            case "max" | "min" if result.dtype.is_float:
+                # NaN passes through, which fmax and fmin would drop.
+                second = op.operands[1].owner
+                ordinary = (
+                    isinstance(second, ocl.ConstantOp) and second.value.data == second.value.data
+                )
+                test = f"({x[0]} {'<' if function == 'max' else '>'} {x[1]})"
+                return f"{test}{'' if ordinary else f' | ({x[1]} != {x[1]})'} ? {x[1]} : {x[0]}"
+            case "select" if source.width == 1:
+                return f"{x[0]} ? {x[1]} : {x[2]}"
+            case "select":
+                return f"select({x[2]}, {x[1]}, convert_{c_types.mask_name(result)}({x[0]}))"
+            case "splat" | "pack":
+                return from_lanes(result, f"{sign}({lanes_name(result)})({', '.join(x)})")
+            case "low" | "high":
+                half = f"{to_lanes(source, x[0])}.{'lo' if function == 'low' else 'hi'}"
+                if c_types.is_narrow(source.dtype) and result.width > 1:
+                    return f"{x[0]}.{'lo' if function == 'low' else 'hi'}"
+                return f"{sign if result.width == 1 else ''}{half}"
+            case "bitcast":
+                return f"as_{kind}({x[0]})"
+            case "convert" if c_types.is_narrow(source.dtype):
+                return self._call(helpers.widen(source.dtype, source.width, self._sm >= 80), x[0])
+            case "convert" if c_types.is_narrow(result.dtype):
+                return self._call(helpers.narrow(result.dtype, result.width, self._sm >= 80), x[0])
+            case "convert":
+                return f"convert_{kind}({x[0]})"
+            case _:
+                return f"{_BUILTINS.get(function, function)}({', '.join(x)})"
+
+    def _place(self, pointer: SSAValue, address: str, vector: Vector, align: int) -> str | None:
+        """The accessed memory as an lvalue, if it is aligned for one."""
+        space, element = pointee_of(pointer)
+        name = self._names[pointer]
+        if element == vector:
+            return f"{name}[{address}]"
+        if align < vector.width or space == "private":
+            return None
+        kind = pointer_name(pointer).replace(f" {type_name(element)} *", f" {type_name(vector)} *")
+        return f"*({kind})({name} + ({address}))"
+
+    def _expression(self, value: Dim, indices: dict[Var, SSAValue]) -> str:
+        kind = self._index
+        cast = "(long)" if self._kernel.wide else ""
+        forms = {
+            "//": f"({kind})((u{kind}){{}} / {{}})",
+            "%": f"({kind})((u{kind}){{}} % {{}})",
+            "min": f"min(({kind}){{}}, ({kind}){{}})",
+            "max": f"max(({kind}){{}}, ({kind}){{}})",
+        }
+        return expr.render(value, lambda var: cast + self._names[indices[var]], forms)
+
+    def _call(self, helper: Helper, *arguments: object) -> str:
+        self._require(helper)
+        self._exchanges |= helper.takes_lane
+        context = ("lane", "exchange") if helper.takes_lane else ()
+        return f"{helper.name}({', '.join(map(str, (*context, *arguments)))})"
+
+    def _require(self, helper: Helper) -> None:
+        for needed in helper.needs:
+            self._require(needed)
+        self._used.setdefault(helper.name, helper)
+
+    def _name(self, value: SSAValue, prefix: str = "v") -> str:
+        self._names[value] = f"{prefix}{len(self._names)}"
+        return self._names[value]
+
+    def _define(self, value: SSAValue, text: str) -> None:
+        vector = vector_of(value)
+        self._widest = max(self._widest, vector, key=lambda known: known.width)
+        self._line(f"{type_name(vector)} {self._name(value)} = {text};")
+
+    def _nested(self, head: str, block: Block) -> None:
+        self._line(f"{head} {{")
+        self._depth += 1
+        self._block(block)
+        self._depth -= 1
+        self._line("}")
+
+    def _line(self, text: str) -> None:
+        if text:
+            self._lines.append("  " * self._depth + text)
