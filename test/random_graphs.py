@@ -53,7 +53,9 @@ class _Generator:
             (rule,) = self.random.choices(list(rules), list(rules.values()))
             with self.b.named(f"{rule.__name__}{number}"):
                 y = rule(self.pick(self.values))
-            if y is not None and nn.info(y.value).elements <= _MOST_ELEMENTS:
+            if y is None or any(expr.lower(extent) < 1 for extent in y.shape):
+                continue
+            if nn.info(y.value).elements <= _MOST_ELEMENTS:
                 self.values.append(y)
         for state in self.states:
             if self.chance(0.9):

@@ -260,11 +260,11 @@ def _side_by_side(
 ) -> Memory | None:
     """A view that shows all parts at their offsets, guessed from the first two rows and checked."""
     first, root = parts[0][0], parts[0][0].root
-    if len(parts) < 2 or root.info.dtype is not joined.dtype:
-        return None
-    if any(part.root is not root for part, _ in parts):
+    if root.info.dtype is not joined.dtype or any(part.root is not root for part, _ in parts):
         return None
     index = index_variables(joined.shape)
+    if len(parts) == 1:
+        return Memory(joined, base=first, index=index)
     second, row = (parts[1][0], 0) if first.info.shape[axis] == 1 else (first, 1)
     _, start = first.locate(_with_entry(index, axis, 0))
     _, following = second.locate(_with_entry(index, axis, row))
