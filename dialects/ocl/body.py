@@ -195,7 +195,7 @@ class IndexOp(BodyOp):
     name = "ocl.index"
     result = result_def(ValueType)
     traits = traits_def(Pure())
-    SIGNATURE = ("", 1)
+    SIGNATURE: ClassVar[tuple[str, int]] = ("", 1)
 
 
 @irdl_op_definition
@@ -205,7 +205,7 @@ class HoldsOp(BodyOp):
     name = "ocl.holds"
     result = result_def(ValueType)
     traits = traits_def(Pure())
-    SIGNATURE = ("", -1)
+    SIGNATURE: ClassVar[tuple[str, int]] = ("", -1)
 
 
 KERNEL_FUNCTIONS = {
@@ -228,7 +228,7 @@ class ApplyOp(BodyOp):
     f = prop_def(TextAttr)
     result = result_def(ValueType)
     traits = traits_def(Pure())
-    SIGNATURE = ("*", 0)
+    SIGNATURE: ClassVar[tuple[str, int]] = ("*", 0)
 
     def verify_(self) -> None:
         BodyOp.verify_(self)
@@ -250,7 +250,7 @@ class ExtractOp(BodyOp):
     lane = prop_def(IntAttr)
     result = result_def(ValueType)
     traits = traits_def(Pure())
-    SIGNATURE = ("v", 0)
+    SIGNATURE: ClassVar[tuple[str, int]] = ("v", 0)
 
 
 def _require_access(pointer: SSAValue, accessed: Vector) -> None:
@@ -267,7 +267,7 @@ class LoadOp(BodyOp):
     align = opt_prop_def(IntAttr)
     result = result_def(ValueType)
     traits = traits_def(Pure())
-    SIGNATURE = ("pm", 1)
+    SIGNATURE: ClassVar[tuple[str, int]] = ("pm", 1)
 
     def verify_(self) -> None:
         BodyOp.verify_(self)
@@ -280,7 +280,7 @@ class StoreOp(BodyOp):
 
     name = "ocl.store"
     align = opt_prop_def(IntAttr)
-    SIGNATURE = ("pvm", 1)
+    SIGNATURE: ClassVar[tuple[str, int]] = ("pvm", 1)
 
     def verify_(self) -> None:
         BodyOp.verify_(self)
@@ -293,7 +293,7 @@ class PrefetchOp(BodyOp):
     """A hint that an address, which need not be valid, will be read soon."""
 
     name = "ocl.prefetch"
-    SIGNATURE = ("p", 1)
+    SIGNATURE: ClassVar[tuple[str, int]] = ("p", 1)
 
 
 @irdl_op_definition
@@ -324,7 +324,7 @@ class ForOp(BodyOp):
     unroll = opt_prop_def(IntAttr)
     body = region_def("single_block")
     traits = traits_def(NoTerminator())
-    SIGNATURE = ("", 1)
+    SIGNATURE: ClassVar[tuple[str, int]] = ("", 1)
 
     def verify_(self) -> None:
         BodyOp.verify_(self)
@@ -339,7 +339,7 @@ class IfOp(BodyOp):
     unless = opt_prop_def(IntAttr)
     body = region_def("single_block")
     traits = traits_def(NoTerminator())
-    SIGNATURE = ("v", 0)
+    SIGNATURE: ClassVar[tuple[str, int]] = ("v", 0)
 
 
 @irdl_op_definition

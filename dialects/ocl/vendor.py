@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
 from xdsl.irdl import (
     irdl_op_definition,
     opt_prop_def,
@@ -29,7 +31,7 @@ class ShuffleOp(VendorOp):
     name = "ocl.shuffle"
     xor = prop_def(IntAttr)
     result = result_def(ValueType)
-    SIGNATURE = ("v", 0)
+    SIGNATURE: ClassVar[tuple[str, int]] = ("v", 0)
 
 
 @irdl_op_definition
@@ -37,7 +39,7 @@ class CopyAsyncOp(VendorOp):
     """Starts to copy 16 bytes, or zeros: ``ocl.copy_async %local, %global, %mask [to, from]``."""
 
     name = "ocl.copy_async"
-    SIGNATURE = ("ppm", 2)
+    SIGNATURE: ClassVar[tuple[str, int]] = ("ppm", 2)
 
 
 @irdl_op_definition
@@ -62,7 +64,7 @@ class LoadMatrixOp(VendorOp):
     name = "ocl.load_matrix"
     transposed = opt_prop_def(IntAttr)
     result = result_def(ValueType)
-    SIGNATURE = ("p", 1)
+    SIGNATURE: ClassVar[tuple[str, int]] = ("p", 1)
 
 
 @irdl_op_definition
@@ -70,7 +72,7 @@ class MmaOp(VendorOp):
     """``mma.sync`` m16n8k16 into four private f32: ``ocl.mma %sums, %a, %b [first sum]``."""
 
     name = "ocl.mma"
-    SIGNATURE = ("pvv", 1)
+    SIGNATURE: ClassVar[tuple[str, int]] = ("pvv", 1)
 
     def verify_(self) -> None:
         BodyOp.verify_(self)
@@ -89,7 +91,7 @@ class GroupMmaOp(VendorOp):
 
     name = "ocl.group_mma"
     columns = prop_def(IntAttr)
-    SIGNATURE = ("ppp", 3)
+    SIGNATURE: ClassVar[tuple[str, int]] = ("ppp", 3)
 
 
 @irdl_op_definition
@@ -103,7 +105,7 @@ class GroupSyncOp(VendorOp):
     name = "ocl.group_sync"
     step = prop_def(TextAttr)
     pending = opt_prop_def(IntAttr)
-    SIGNATURE = ("p", 0)
+    SIGNATURE: ClassVar[tuple[str, int]] = ("p", 0)
 
     def verify_(self) -> None:
         BodyOp.verify_(self)
