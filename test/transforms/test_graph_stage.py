@@ -2,14 +2,13 @@
 
 import numpy as np
 import pytest
-from xdsl.context import Context
-
 from clathe import Builder, Error
 from clathe.dialects import nn
 from clathe.dialects.attributes import TextAttr, TextsAttr
 from clathe.dialects.interpreter import Interpreter
 from clathe.dialects.plain_op import origin
 from clathe.lowering.stages import PASSES, STAGES
+from xdsl.context import Context
 
 
 def run_stage(module, passes=STAGES["graph"]):
