@@ -134,10 +134,10 @@ def run_region(
         if isinstance(op, YieldOp):
             return operands
         if isinstance(op, RepeatOp):
-            kinds = [algebra.dtype(value) for value in operands]
+            body, kinds = op.body, [algebra.dtype(value) for value in operands]
 
             def step(carried: list[V]) -> list[V]:
-                results = run_region(op.body, carried, algebra, values)
+                results = run_region(body, carried, algebra, values)
                 return [algebra.convert(value, kind) for value, kind in zip(results, kinds)]
 
             values.update(zip(op.results, algebra.repeat(op.count.data, operands, step)))

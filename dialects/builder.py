@@ -48,7 +48,7 @@ class Tensor(Operators):
     def rank(self) -> int:
         return len(self.shape)
 
-    def call(self, function: str, *arguments: Tensor | float) -> Tensor:
+    def call(self, function: str, *arguments: Any) -> Tensor:
         return self.builder.apply(function, *arguments)
 
     def __matmul__(self, other: Tensor | Array) -> Tensor:
@@ -88,6 +88,7 @@ class CoreBuilder:
             yield
             for op in self._added:
                 add_origin(op, self._origin)
+            outer[1].extend(self._added)
         finally:
             self._origin, self._added = outer
 
@@ -121,7 +122,7 @@ class CoreBuilder:
     def dimensions(self, values: Sequence[Dim]) -> Tensor:
         """A vector of i64 that holds these dimensions."""
         if all(isinstance(value, int) for value in values):
-            return self.constant(np.array(values, np.int64))
+            return self._add(nn.ConstantOp.of(np.array(values, np.int64)))
 
         def body(scalars: ScalarBuilder, position: Scalar) -> Scalar:
             result = scalars.size(values[0], dtypes.i64)
@@ -151,7 +152,7 @@ class CoreBuilder:
 
     def finish(self, outputs: Mapping[str, Tensor]) -> ModuleOp:
         """The module with these outputs. One that is pinned is returned in its physical order."""
-        values = [tensor.value for tensor in outputs.values()]
+        values = [self.tensor(tensor).value for tensor in outputs.values()]
         layouts = tuple(str(nn.info(value).layout or "") for value in values)
         block = Block(arg_types=self._block.arg_types)
         copies: dict[SSAValue, SSAValue] = dict(zip(self._block.args, block.args))
@@ -204,7 +205,7 @@ class CoreBuilder:
     ) -> Tensor:
         """Add any op; see ``TensorOp.infer``."""
         with _as_errors():
-            return self._add(kind.infer([operand.value for operand in operands], **options))
+            return self._add(kind.infer([self.tensor(x).value for x in operands], **options))
 
     def map(
         self, function: Callable[..., Scalar], *operands: Operand, dtype: TypeLike | None = None
@@ -258,12 +259,15 @@ class CoreBuilder:
         operands: Sequence[Tensor] = (),
         kind: str | None = None,
     ) -> Tensor:
-        """The general op. ``body(scalars, *index)`` reads operand i with ``scalars.load(i, ...)``."""
+        """The general op. ``body(s, *index)`` reads operand i with ``s.load(i, ...)``."""
         dims = as_dims(shape)
         scalars = ScalarBuilder([INDEX] * len(dims), [operand.dtype for operand in operands])
         region = scalars.finish(body(scalars, *scalars.arguments))
         options = {"shape": dims, "dtype": dtype_of(dtype), "regions": [region], "kind": kind}
-        return self.emit(nn.GenerateOp, operands, **options)
+        result = self.emit(nn.GenerateOp, operands, **options)
+        with _as_errors():
+            self._added[-1].verify_()
+        return result
 
     def copy(self, x: Tensor) -> Tensor:
         """The same value. The compiler removes the copy wherever it can."""

@@ -1,4 +1,4 @@
-"""The scalar functions: their ``arith`` or ``math`` ops for each kind of type, and their meaning."""
+"""The scalar functions: their ``arith`` or ``math`` ops for each kind of type, and meaning."""
 
 from __future__ import annotations
 

@@ -91,10 +91,11 @@ class Builder(CoreBuilder):
     ) -> Tensor:
         wide = x.dtype.compute
         scale, shift, mean, variance = (
-            self.cast(self.tensor(values, wide), wide) for values in (scale, shift, mean, variance)
+            self.per_channel(self.convert(self.tensor(values, wide), wide), x)
+            for values in (scale, shift, mean, variance)
         )
         factor = scale / (variance + epsilon).apply("sqrt")
-        return x * self.per_channel(factor, x) + self.per_channel(shift - mean * factor, x)
+        return x * factor + (shift - mean * factor)
 
     def conv(
         self,
@@ -197,7 +198,7 @@ class Builder(CoreBuilder):
         return self.generate(pooled.shape, dtypes.i64, body, [x, pooled], "pool_indices")
 
     def max_unpool(self, x: Tensor, indices: Tensor, shape: Sequence[Dim]) -> Tensor:
-        """Zeros of ``shape``, with each element of ``x`` at its row-major position in ``indices``."""
+        """Zeros of ``shape``, with ``x`` at the row-major positions in ``indices``."""
         zeros = self.full([expr.product(shape)], 0, x.dtype)
         flat = self.scatter(zeros, self.reshape(indices, [-1]), self.reshape(x, [-1]), 0)
         return self.reshape(flat, shape)
@@ -231,7 +232,11 @@ class Builder(CoreBuilder):
         single = self.known(indices) if indices.rank <= 1 and set(indices.shape) <= {1} else None
         if single is not None and isinstance(position := single.item(), int):
             start = position + x.shape[axis] if position < 0 else position
-            return self.reshape(self.slice(x, axis, start, 1), shape)
+            # A slice is not checked when it runs, so it must fit at every size.
+            if expr.lower(start) >= 0 and expr.upper(start - x.shape[axis]) < 0:
+                return self.reshape(self.slice(x, axis, start, 1), shape)
+            if isinstance(x.shape[axis], int):
+                raise Error(f"index {position} is outside axis {axis} of {list(x.shape)}")
 
         def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
             end = axis + indices.rank
@@ -254,11 +259,13 @@ class Builder(CoreBuilder):
         starts, ends = as_dims(before), as_dims(after)
         if not len(starts) == len(ends) == x.rank:
             raise Error(f"padding must cover all {x.rank} axes")
-        for axis, (start, end) in enumerate(zip(starts, ends)):
-            cut_start, cut_end = expr.maximum(-start, 0), expr.maximum(-end, 0)
-            if cut_start != 0 or cut_end != 0:
-                x = self.slice(x, axis, cut_start, x.shape[axis] - cut_start - cut_end)
-        starts, ends = (tuple(expr.maximum(n, 0) for n in widths) for widths in (starts, ends))
+        if mode != "constant":
+            # These modes repeat what is left after cropping.
+            for axis, (start, end) in enumerate(zip(starts, ends)):
+                cut_start, cut_end = expr.maximum(-start, 0), expr.maximum(-end, 0)
+                if cut_start != 0 or cut_end != 0:
+                    x = self.slice(x, axis, cut_start, x.shape[axis] - cut_start - cut_end)
+            starts, ends = (tuple(expr.maximum(n, 0) for n in widths) for widths in (starts, ends))
 
         def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
             at, inside = list(index), s.constant(True, dtypes.boolean)

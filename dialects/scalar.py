@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from xdsl.dialects import arith, builtin
@@ -24,6 +25,7 @@ from xdsl.irdl import (
 )
 from xdsl.traits import IsTerminator, Pure
 from xdsl.utils.exceptions import VerifyException
+from xdsl.utils.hints import isa
 
 from ..errors import Error, UnsupportedError
 from ..runtime import dtypes
@@ -49,8 +51,8 @@ def scalar_type(dtype: DType) -> builtin.AnyFloat | builtin.IntegerType:
 
 def scalar_dtype(kind: Attribute) -> DType:
     """The element type of a scalar. ``arith`` has no signs, so integers come out signed."""
-    if builtin.IntegerType is type(kind) and (bits := kind.bitwidth) in (1, 8, 16, 32, 64):
-        return dtypes.integer(bits)
+    if isa(kind, builtin.IntegerType) and kind.bitwidth in (1, 8, 16, 32, 64):
+        return dtypes.integer(kind.bitwidth)
     for dtype, known in _FLOAT_TYPES.items():
         if known == kind:
             return dtype
@@ -119,7 +121,7 @@ class Scalar(Operators):
     value: SSAValue
     dtype: DType
 
-    def call(self, function: str, *arguments: Scalar | float) -> Scalar:
+    def call(self, function: str, *arguments: Any) -> Scalar:
         return self.builder.apply(function, *arguments)
 
     def to(self, dtype: DType) -> Scalar:

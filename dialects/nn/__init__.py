@@ -45,10 +45,10 @@ NN = Dialect(
 )
 
 __all__ = [
-    "NN", "AssignOp", "AttentionOp", "AxesOp", "BijectiveOp", "BroadcastOp", "ConcatOp", "ConstantOp",
-    "ConvOp", "FusedOp", "GenerateOp", "GraphOp", "Group", "LoadOp", "MapOp", "MatmulOp", "NormOp",
-    "OutputOp", "PinOp", "PoolOp", "ReduceOp", "ReorderOp", "RepeatOp", "ReshapeOp", "ScatterOp",
-    "SizeOp", "SliceOp", "SoftmaxOp", "StateOp", "TensorInfo", "TensorOp", "TensorType",
-    "TransposeOp", "ViewOp", "WindowOp", "YieldOp", "graphs", "info", "is_disabled",
-    "module_precision", "module_target", "relayout", "retype",
+    "NN", "AssignOp", "AttentionOp", "AxesOp", "BijectiveOp", "BroadcastOp", "ConcatOp",
+    "ConstantOp", "ConvOp", "FusedOp", "GenerateOp", "GraphOp", "Group", "LoadOp", "MapOp",
+    "MatmulOp", "NormOp", "OutputOp", "PinOp", "PoolOp", "ReduceOp", "ReorderOp", "RepeatOp",
+    "ReshapeOp", "ScatterOp", "SizeOp", "SliceOp", "SoftmaxOp", "StateOp", "TensorInfo", "TensorOp",
+    "TensorType", "TransposeOp", "ViewOp", "WindowOp", "YieldOp", "graphs", "info",
+    "is_disabled", "module_precision", "module_target", "relayout", "retype",
 ]  # fmt: skip

@@ -38,7 +38,7 @@ class ConstantOp(TensorOp):
 
         %0 = nn.constant data=f32[2] [1.0, -inf] : !nn.tensor<f32[2]>
 
-    The data is always logical. The result's type says how it is converted and packed for the device.
+    The data is always logical. The result's type says how the device holds it.
     """
 
     name = "nn.constant"

@@ -322,7 +322,7 @@ class ScatterOp(TensorOp):
 
     def evaluate(self, operands: Sequence[Array], sizes: Sizes) -> Array:
         data, indices, updates = operands
-        places = list(np.indices(indices.shape, sparse=True))
+        places: list[Array] = list(np.indices(indices.shape, sparse=True))
         places[self.axis.data] = indices
         result = data.copy()
         try:

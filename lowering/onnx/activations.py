@@ -120,8 +120,11 @@ def softmax(b: Builder, node: Node) -> Tensor:
 def log_softmax(b: Builder, node: Node) -> Tensor:
     x, axes = b.convert(node[0], node[0].dtype.compute), _softmax_axes(node)
     shifted = x - b.reduce(x, "max", axes)
-    total = b.reduce(shifted.apply("exp"), "sum", axes)
-    return b.convert(shifted - total.apply("log"), node[0].dtype)
+    # The maximum's own 1 is kept out of the sum, where it would round small terms away.
+    is_peak = shifted.eq(0)
+    others = b.reduce(is_peak.select(0, shifted.apply("exp")), "sum", axes)
+    ties = b.reduce(b.cast(is_peak, x.dtype), "sum", axes) - 1
+    return b.convert(shifted - (others + ties).apply("log1p"), node[0].dtype)
 
 
 @converts("Hardmax")

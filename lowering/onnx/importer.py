@@ -25,6 +25,8 @@ from .reading import ELEMENT_CODES, read_initializers, read_sparse, read_tensor
 
 OPSETS = range(7, 30)
 """The versions of the default domain whose meanings the converters follow."""
+_NOT_INLINED = ("Bernoulli", "LinearAttention", "SequenceMap")
+"""Their definitions need random numbers, loops or sequences."""
 
 
 def node_name(node: onnx.NodeProto) -> str:
@@ -41,11 +43,14 @@ def _domain(name: str) -> str:
 
 @cache
 def _schema(operator: str, domain: str, opset: int) -> Any:
+    """The operator's declaration, or None if it cannot be imported."""
     try:
-        schema = onnx.defs.get_schema(operator, opset, domain)
+        schema: Any = onnx.defs.get_schema(operator, opset, domain)
     except onnx.defs.SchemaError:
         return None
-    return schema if schema.since_version <= OPSETS[-1] else None
+    defined = schema.has_function or schema.has_context_dependent_function
+    buildable = (domain, operator) in CONVERTERS or (defined and operator not in _NOT_INLINED)
+    return schema if buildable and schema.since_version <= OPSETS[-1] else None
 
 
 @cache
@@ -75,11 +80,7 @@ class Library:
                     called.add(id(function))
                     inside = opsets | opset_versions(function.opset_import)
                     pending += [(inner, inside) for inner in function.node]
-            elif not (schema := _schema(node.op_type, domain, opsets.get(domain, 0))) or not (
-                (domain, node.op_type) in CONVERTERS
-                or schema.has_function
-                or schema.has_context_dependent_function
-            ):
+            elif _schema(node.op_type, domain, opsets.get(domain, 0)) is None:
                 yield node
 
 
@@ -128,7 +129,7 @@ class Scope:
                 yield
         except Error as error:
             raise type(error)(f"{proto.op_type} node {name!r}: {error}") from None
-        except (ArithmeticError, LookupError, ValueError) as error:
+        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
             problem = f"its inputs and attributes do not fit together ({error})"
             raise Error(f"{proto.op_type} node {name!r}: {problem}") from error
 
@@ -251,8 +252,6 @@ def _standard_body(
         if fixed
         else schema.context_dependent_function_opset_versions
     )
-    if not versions:
-        raise UnsupportedError("this operator is not supported")
     version = max((v for v in versions if v <= opset), default=min(versions))
     if fixed:
         text = schema.get_function_with_opset_version(version)

@@ -65,6 +65,14 @@ def _scatter(
     plain = b.scatter(x, indices, updates, axis)
     if reduction == "none":
         return plain
+    if reduction == "mean":
+        wide = x.dtype.compute if x.dtype.is_float else dtypes.integer(64, x.dtype.kind == "signed")
+        total = _scatter(b, b.convert(x, wide), indices, b.convert(updates, wide), axis, "add")
+        ones = b.full(x.shape, 1, wide), indices, b.full(updates.shape, 1, wide)
+        count = _scatter(b, *ones, axis, "add")
+        if not wide.is_float:
+            total = total - (b.apply("rem", total, count) < 0).select(count - 1, 0)
+        return b.convert(total / count, x.dtype)
     logical = {"add": "or", "mul": "and", "max": "or", "min": "and"}
     if reduction not in logical:
         raise Error(f"{reduction!r} is not a reduction")

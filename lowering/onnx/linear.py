@@ -26,7 +26,7 @@ def gemm(b: Builder, node: Node) -> Tensor:
         return x if factor == 1 else x * factor
 
     left, right = (
-        b.transpose(x, (1, 0)) if node.get(flag) else x
+        b.transpose(x, (*range(x.rank - 2), -1, -2)) if node.get(flag) and x.rank > 1 else x
         for x, flag in ((node[0], "transA"), (node[1], "transB"))
     )
     product = scaled(left @ right, node.get("alpha"))

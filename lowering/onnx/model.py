@@ -39,6 +39,11 @@ class OnnxModel:
                 f"the model uses opset {opsets['']}, and the oldest supported is {OPSETS[0]}; "
                 "onnx.version_converter can update it"
             )
+        if opsets.get("", 0) > onnx.defs.onnx_opset_version():
+            raise UnsupportedError(
+                f"the model uses opset {opsets['']}, which onnx {onnx.__version__} does not know; "
+                "upgrade the onnx package"
+            )
         # Copies, since a part of a message keeps the whole alive, with all its weights.
         functions = {(f.domain, f.name, f.overload): deepcopy(f) for f in model.functions}
         self._nodes = [deepcopy(node) for node in graph.node]

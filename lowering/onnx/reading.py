@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
 
@@ -18,10 +19,11 @@ from ...runtime.dtypes import Array, DType
 Source: TypeAlias = "str | os.PathLike[str] | bytes | onnx.ModelProto"
 
 ELEMENT_CODES: dict[DType, int] = {
-    dtype: onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy)
+    dtype: onnx.TensorProto.BFLOAT16
+    if dtype is dtypes.bf16
+    else onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy)
     for dtype in dtypes.BY_NAME.values()
-    if dtype is not dtypes.bf16
-} | {dtypes.bf16: onnx.TensorProto.BFLOAT16}
+}
 _ELEMENT_TYPES = {code: dtype for dtype, code in ELEMENT_CODES.items()}
 
 
@@ -54,7 +56,19 @@ def parse(source: Source) -> tuple[onnx.ModelProto, Path | None]:
             raise Error(f"{label} is not an ONNX model, or it is truncated") from None
     if not source.HasField("graph") or not source.opset_import:
         raise Error(f"{label} is not an ONNX model, or it is truncated: it lacks a graph or opset")
+    if not all(isinstance(name, str) for name in _names(source.graph)):
+        raise Error(f"{label} is damaged: a name in it is not UTF-8")
     return source, path
+
+
+def _names(graph: onnx.GraphProto) -> Iterator[object]:
+    """Protobuf gives bytes for a string that it cannot decode."""
+    for value in (*graph.input, *graph.output):
+        yield from (value.name, *(dim.dim_param for dim in value.type.tensor_type.shape.dim))
+    for node in graph.node:
+        yield from (node.name, node.op_type, node.domain, *node.output)
+        for attribute in node.attribute:
+            yield from _names(attribute.g)
 
 
 def read_tensor(tensor: onnx.TensorProto, model_path: Path | None) -> Array:

@@ -15,7 +15,7 @@ Activation = Callable[[Tensor], Tensor]
 
 @dataclass(frozen=True)
 class _Cell:
-    """One direction of a layer. Each method takes the gates' share from the input, and the state."""
+    """One direction of a layer. A step gets the input's share of the gates, and the state."""
 
     b: Builder
     node: Node

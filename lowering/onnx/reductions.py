@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from ...dialects.builder import Tensor, positive_axis
 from ...dialects.layers import Builder, within
 from ...dialects.scalar import INDEX, Scalar, ScalarBuilder
-from ...errors import Error, UnsupportedError
+from ...errors import Error
 from ...runtime import dtypes, expr
 from .indexing import gather_elements, replaced
 from .node import Node, converts
@@ -71,14 +71,28 @@ def arg_extreme(b: Builder, node: Node) -> Tensor:
     return found if node.get("keepdims") else b.reshape(found, x.shape[:axis] + x.shape[axis + 1 :])
 
 
-@converts("CumSum", "CumProd")
+def _log_add_exp(x: Scalar, y: Scalar) -> Scalar:
+    return x.max(y) + x.eq(y).select(0, -abs(x - y)).apply("exp").apply("log1p")
+
+
+_SCANS: dict[str, tuple[Callable[[Scalar, Scalar], Scalar], float]] = {
+    "CumSum": (Scalar.__add__, 0),
+    "CumProd": (Scalar.__mul__, 1),
+    "LogCumSumExp": (_log_add_exp, -np.inf),
+}
+"""How each combines two elements, and the value that changes nothing."""
+
+
+@converts(*_SCANS)
 def running_total(b: Builder, node: Node) -> Tensor:
     """Each pass combines several elements, each of which stands for what the last pass covered."""
     x, dtype = node[0], node[0].dtype
-    axis = positive_axis(node.known(1).item(), x.rank)
+    axis = (
+        positive_axis(node.known(1).item(), x.rank) if node.optional(1) is not None else node.axis()
+    )
     extent, direction = x.shape[axis], 1 if node.get("reverse") else -1
-    function, neutral = ("add", 0) if node.kind == "CumSum" else ("mul", 1)
-    covered, skipped = 1, node.get("exclusive")
+    function, neutral = _SCANS[node.kind]
+    covered, skipped = 1, node.get("exclusive", 0)
     while True:
         count = min(_SCAN_RADIX, -(-expr.upper(extent) // covered))
 
@@ -86,7 +100,7 @@ def running_total(b: Builder, node: Node) -> Tensor:
             def combine(step: Scalar, so_far: Scalar) -> list[Scalar]:
                 at = index[axis] + (step * covered + skipped) * direction
                 element = within(at, extent).select(s.load(0, replaced(index, axis, at)), neutral)
-                return [s.apply(function, so_far, element)]
+                return [function(so_far, element)]
 
             return s.repeat(count, [s.constant(neutral, dtype)], combine)[0]
 
@@ -103,12 +117,12 @@ def top_k(b: Builder, node: Node) -> Sequence[Tensor]:
     count = node.get("k") if node.opset < 10 else node.dims(1)[0]
     if expr.upper(count) < 0 or expr.lower(count - x.shape[axis]) > 0:
         raise Error(f"cannot take {count} of {x.shape[axis]} elements")
-    if expr.upper(count - x.shape[axis]) > 0 and count != expr.minimum(count, x.shape[axis]):
-        raise UnsupportedError(f"{count} may be more than the {x.shape[axis]} elements there are")
     order = b.broadcast(b.along(b.arange(x.shape[axis], INDEX), axis, x.rank), x.shape)
     for level in range(max(expr.upper(x.shape[axis]) - 1, 0).bit_length()):
         order = _merge_runs(b, x, order, axis, 1 << level, node.get("largest", 1))
-    best = b.slice(order, axis, 0, count)
+    # Where sizes vary there may be too few elements. A gather notices, and a slice would not.
+    enough = expr.upper(count - x.shape[axis]) <= 0
+    best = b.slice(order, axis, 0, count) if enough else b.gather(order, b.arange(count), axis)
     return gather_elements(b, x, best, axis), b.cast(best, dtypes.i64)
 
 

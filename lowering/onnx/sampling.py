@@ -1,4 +1,4 @@
-"""Operators that read an image at positions between its pixels, which are known only at run time."""
+"""Operators that read an image between its pixels, at positions known only at run time."""
 
 from __future__ import annotations
 

@@ -20,16 +20,20 @@ def _halves(totals: Sequence[Dim], more_at_end: bool) -> list[Dim]:
     return smaller + larger if more_at_end else larger + smaller
 
 
+def _same_padding(extent: Dim, taps: Dim, stride: int, dilation: int) -> Dim:
+    span = (taps - 1) * dilation + 1
+    total = (expr.ceil_div(extent, stride) - 1) * stride + span - extent
+    # The maximum is left out where it does nothing, so that symbolic sizes simplify.
+    return total if expr.lower(span) >= stride else expr.maximum(total, 0)
+
+
 def window_options(node: Node, taps: Sequence[Dim]) -> dict[str, Any]:
     """Strides, dilations and padding, as the builder takes them."""
     ones = [1] * len(taps)
     strides, dilations = node.get("strides") or ones, node.get("dilations") or ones
     mode, pads = node.get("auto_pad") or "NOTSET", node.get("pads") or [0] * 2 * len(taps)
     if mode in ("SAME_UPPER", "SAME_LOWER"):
-        totals = [
-            expr.maximum((expr.ceil_div(n, stride) - 1) * stride + (size - 1) * step + 1 - n, 0)
-            for n, size, stride, step in zip(node[0].shape[2:], taps, strides, dilations)
-        ]
+        totals = list(map(_same_padding, node[0].shape[2:], taps, strides, dilations))
         pads = _halves(totals, mode == "SAME_UPPER")
     elif mode == "VALID":
         pads = [0] * 2 * len(taps)

@@ -1,0 +1,139 @@
+"""clathe.Builder, checked through the interpreter against NumPy."""
+
+import clathe
+import numpy as np
+import pytest
+from clathe.dialects import nn
+from clathe.dialects.interpreter import Interpreter
+from clathe.dialects.plain_op import origin
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(3, 4, 5)).astype(np.float32)
+ROW = RNG.normal(size=5).astype(np.float32)
+PICKS = np.array([[3, -1], [0, -4]])
+
+
+def interpreter(b, **outputs):
+    module = b.finish(outputs)
+    module.verify()
+    return Interpreter(nn.graphs(module)[0])
+
+
+def padded(mode):
+    widths = (0, 5, 1), (2, 0, 7)
+    return lambda b, x: b.pad(x, *widths, mode), lambda x: np.pad(x, list(zip(*widths)), mode)
+
+
+MEANINGS = {
+    "operators": (lambda b, x: 1 - ROW * x / 2, lambda x: 1 - ROW * x / 2),
+    "select": (lambda b, x: (x > 0).select(x, -2), lambda x: np.where(x > 0, x, -2)),
+    "cast": (lambda b, x: b.cast(x * 9, "i8"), lambda x: (x * 9).astype(np.int8)),
+    "vector product": (lambda b, x: x @ ROW, lambda x: x @ ROW),
+    "reshape": (lambda b, x: b.reshape(x, (-1, 10)), lambda x: x.reshape(-1, 10)),
+    "transpose": (lambda b, x: b.transpose(x, (-1, 0, 1)), lambda x: x.transpose(2, 0, 1)),
+    "slice": (lambda b, x: b.slice(x, -1, 4, 3, -2), lambda x: x[..., ::-2]),
+    "split": (lambda b, x: b.concat(b.split(x, (1, 3), 1)[::-1], 1), lambda x: np.roll(x, -1, 1)),
+    "gather": (lambda b, x: b.gather(x, b.constant(PICKS), 1), lambda x: x[:, PICKS]),
+    "gather the last": (lambda b, x: b.gather(x, b.constant(-1)), lambda x: x[-1]),
+    "reduce": (lambda b, x: b.reduce(x, "mean", (0, -1), keep=False), lambda x: x.mean((0, 2))),
+    "reduce to rank 0": (lambda b, x: b.reduce(x, "max", keep=False), lambda x: x.max()),
+    "softmax": (lambda b, x: b.softmax(x, [0]), lambda x: np.exp(x) / np.exp(x).sum(0)),
+    "norm": (
+        lambda b, x: b.norm(x, epsilon=0),
+        lambda x: (x - x.mean(-1, keepdims=True)) / x.std(-1, keepdims=True),
+    ),
+    **{f"pad {mode}": padded(mode) for mode in ("constant", "edge", "reflect", "wrap")},
+}
+
+
+@pytest.mark.parametrize("symbolic", [False, True])
+@pytest.mark.parametrize("name", MEANINGS)
+def test_meaning(name, symbolic):
+    build, reference = MEANINGS[name]
+    b = clathe.Builder()
+    x = b.input("x", (b.symbol("n", range(1, 9)) if symbolic else 3, 4, 5))
+    actual = interpreter(b, y=build(b, x)).run({"x": X})["y"]
+    np.testing.assert_allclose(actual, reference(X), rtol=1e-5, atol=1e-6, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda b, x: b.input("x", (1,)), "already is an input"),
+        (lambda b, x: b.input("z", (1,), "complex64"), "not supported"),
+        (lambda b, x: x + np.ones(4), "do not broadcast"),
+        (lambda b, x: x + b.cast(x, "i32"), "cannot combine f32 and i32"),
+        (lambda b, x: b.cast(x, "i32") * 0.5, "i32 cannot hold 0.5"),
+        (lambda b, x: b.cast(x, "u8") + 256, "u8 cannot hold 256"),
+        (lambda b, x: x.apply("gamma"), "no function 'gamma'"),
+        (lambda b, x: b.reshape(x, (7, -1)), "cannot reshape"),
+        (lambda b, x: b.reduce(x, "sum", [3]), "axis 3 does not exist"),
+        (lambda b, x: b.gather(x, b.constant(3)), "index 3 is outside axis 0"),
+        (lambda b, x: b.generate([2], "f32", lambda s, i: s.load(0, [i]), [x]), "does not fit"),
+        (lambda b, x: b.assign(x, x), "only a result of Builder.state"),
+        (lambda b, x: x + clathe.Builder().input("z", (1,)), "another builder"),
+        (lambda b, x: clathe.Builder().softmax(x), "another builder"),
+        (lambda b, x: clathe.Builder().finish({"y": x}), "another builder"),
+    ],
+)
+def test_mistakes_are_errors(build, message):
+    b = clathe.Builder()
+    with pytest.raises(clathe.Error, match=message):
+        build(b, b.input("x", X.shape))
+
+
+def test_an_index_beyond_a_size_that_varies_fails_the_run():
+    b = clathe.Builder()
+    x = b.input("x", [b.symbol("n", range(1, 9))])
+    runner = interpreter(b, y=b.gather(x, b.constant(4)))
+    assert runner.run({"x": ROW})["y"] == ROW[4]
+    with pytest.raises(clathe.Error, match="out of range"):
+        runner.run({"x": ROW[:4]})
+
+
+def test_only_writeable_arrays_are_copied():
+    b, changing, frozen = clathe.Builder(), ROW.copy(), ROW.copy()
+    frozen.flags.writeable = False
+    assert not np.shares_memory(b.known(b.constant(changing)), changing)
+    assert np.shares_memory(b.known(b.constant(frozen)), frozen)
+
+
+def test_state_lasts_between_runs():
+    b = clathe.Builder()
+    total = b.state("total", np.zeros(5, np.float32))
+    b.assign(total, total + b.input("x", (5,)))
+    runner = interpreter(b, before=total)
+    seen = [runner.run({"x": ROW})["before"] for _ in range(3)]
+    assert np.array_equal(seen, [0 * ROW, ROW, 2 * ROW])
+
+
+def test_pinned_inputs_and_outputs_are_passed_in_their_physical_order():
+    b = clathe.Builder()
+    x = b.input("x", (1, 5, 3, 4), layout="nhwc")
+    results = interpreter(b, plain=b.copy(x), pinned=b.pin(-x, "nhwc")).run({"x": X[None]})
+    assert np.array_equal(results["plain"][0], X.transpose(2, 0, 1))
+    assert np.array_equal(results["pinned"][0], -X)
+
+
+def test_known_follows_dimensions_and_stops_at_inputs():
+    b = clathe.Builder()
+    n = b.symbol("n", range(2, 9))
+    sizes = b.dimensions([n, 3])
+    assert b.known(sizes * 2 + 1).tolist() == [2 * n + 1, 7]
+    assert b.known(sizes > 1).tolist() == [True, True]
+    assert b.known(sizes > 2) is None
+    assert b.known(sizes + b.input("x", (2,), "i64")) is None
+
+
+def test_names_reach_ops_and_survive_folding_while_dead_ops_go():
+    b = clathe.Builder()
+    x = b.input("x", (5,))
+    with b.named("dead"):
+        b.relu(x)
+    with b.named("shape"):
+        count = b.dimensions([5])
+    with b.named("layer"), b.named("scale"):
+        y = x * b.cast(count, "f32")
+    op, _ = nn.graphs(b.finish({"y": y}))[0].body.block.ops
+    assert origin(op) == ("layer", "scale", "shape")
+    assert op.as_call() == ("mul", [op.operands[0], 5.0])
