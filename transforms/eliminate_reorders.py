@@ -260,6 +260,7 @@ class _Rules:
         views: list[tuple[nn.ViewOp, nn.TensorInfo]] = []
         converted: dict[nn.FusedOp, list[tuple[int, nn.TensorInfo]]] = {}
         readers: list[tuple[Operation, int]] = []
+        obstacles: list[str] = []
         pending = [(op.value, nn.info(op.input))]
         for value, given in pending:
             for use in value.uses:
@@ -278,7 +279,10 @@ class _Rules:
                     views.append((user, user.info.with_layout(layout).with_dtype(given.dtype)))
                     pending.append((user.value, views[-1][1]))
                 else:
-                    return _Move(math.inf, f"{_role(user)} needs this type")
+                    obstacles.append(_role(user))
+        if obstacles:
+            # Not the first, since the order of a value's uses is an accident.
+            return _Move(math.inf, f"{min(obstacles)} needs this type")
 
         def convert(group: nn.FusedOp, like: nn.FusedOp) -> nn.FusedOp:
             for index, given in converted[like]:
