@@ -59,7 +59,7 @@ def _take_over(step: Step, result: Memory, last_use: dict[Memory, Step]) -> str 
             reasons.append("its operand is used later")
         elif (old.info.bytes, old.info.dtype.size) != (result.info.bytes, result.info.dtype.size):
             reasons.append("its operand has another size")
-        elif any(other.root.overwrites is old for other in step.writes):
+        elif any(old in (other.root, other.root.overwrites) for other in step.writes):
             reasons.append("another result takes its operand")
         elif hazard := overwrite_hazard(step, old, result):
             reasons.append(hazard)
