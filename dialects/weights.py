@@ -48,7 +48,7 @@ class Blob:
         the cache folder.
         """
         if (known := _locations.get()) is not None:
-            return known[self.digest]
+            return known.get(self.digest, ("", 0))
         path = cache_folder("weights") / self.digest
         if not path.exists():
             with replacing(path) as stream:
@@ -93,9 +93,9 @@ def stored_beside(module_path: str | os.PathLike[str], blobs: Iterable[Blob]) ->
 
 
 @contextmanager
-def unstored(blobs: Iterable[Blob]) -> Generator[None]:
+def unstored() -> Generator[None]:
     """Print handles for reading only, as in a diagnostic, without writing their data anywhere."""
-    with _printing({blob.digest: ("", 0) for blob in blobs if not blob.is_inline}):
+    with _printing({}):
         yield
 
 

@@ -1,0 +1,73 @@
+"""Applies the ``shapes``, ``layouts`` and ``outputs`` options to a module that already exists.
+
+Values are known by the names of inputs and outputs, and by the source node that computes them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import OpResult, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ..dialects import nn
+from ..dialects.layout import Layout
+from ..dialects.plain_op import origin
+from ..errors import Error
+from .pipeline import diagnostics, stage_of
+
+
+def edit_interface(
+    module: ModuleOp,
+    shapes: Mapping[str, Any],
+    layouts: Mapping[str, str],
+    outputs: Sequence[str] | None,
+) -> None:
+    graphs = nn.graphs(module)
+    if len(graphs) != 1 or stage_of(module) not in ("import", "graph"):
+        raise Error(
+            f"shapes, layouts and outputs are already decided at the {stage_of(module)} stage"
+        )
+    graph, block = graphs[0], graphs[0].body.block
+    inputs: dict[str, SSAValue] = dict(zip(graph.inputs.data, block.args))
+    for name, shape in shapes.items():
+        if (
+            name not in inputs
+            or not isinstance(shape, tuple | list)
+            or nn.info(inputs[name]).shape != (*shape,)
+        ):
+            raise Error(f"the types of a module fix its shapes, so shapes cannot change {name!r}")
+    old = graph.output
+    named: dict[str, SSAValue] = {
+        name: op.results[0] for op in block.ops if op.results for name in origin(op)
+    }
+    named |= inputs | dict(zip(old.names.data, old.values))
+    wanted = (
+        old.names.data
+        if outputs is None
+        else (outputs,)
+        if isinstance(outputs, str)
+        else tuple(outputs)
+    )
+    if unknown := [name for name in (*layouts, *wanted) if name not in named]:
+        raise Error(f"the module has no value named {', '.join(map(repr, unknown))}")
+    declared = dict(zip(old.names.data, old.layouts.data)) if old.layouts else {}
+    declared |= layouts
+    texts = tuple(declared.get(name, "") for name in wanted)
+    new = nn.OutputOp.make(
+        (named[n] for n in wanted), names=wanted, layouts=texts if any(texts) else None
+    )
+    Rewriter.replace_op(old, new)
+    with diagnostics():
+        for name, text in layouts.items():
+            value = inputs.get(name, named[name])
+            kind = nn.TensorType(nn.info(value).with_layout(Layout.parse(text)))
+            if name in inputs:
+                Rewriter.replace_value_with_new_type(value, kind)
+            elif isinstance(value, OpResult) and name not in wanted:
+                pin = nn.PinOp.make([value], [kind])
+                value.replace_uses_with_if(pin.value, lambda use: use.operation is not pin)
+                Rewriter.insert_op(pin, InsertPoint.after(value.op))
+        module.verify()

@@ -1,0 +1,122 @@
+"""Opens whatever a caller passes as a model."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, Protocol
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.parser import Parser
+from xdsl.utils.exceptions import ParseError
+from xdsl.utils.frontend import Frontend
+
+from ..errors import Error, UnsupportedError
+from ..runtime.signature import Port
+from .pipeline import diagnostics, new_context, verify
+
+if TYPE_CHECKING:
+    from .onnx import OnnxModel
+
+
+class Source(Protocol):
+    @property
+    def inputs(self) -> Sequence[Port]:
+        """As declared, if they may have dimensions that are still unbounded; otherwise none."""
+        ...
+
+    @property
+    def outputs(self) -> Sequence[Port]: ...
+
+    def build(
+        self,
+        shapes: Mapping[str, Any] | None = None,
+        layouts: Mapping[str, str] | None = None,
+        outputs: Sequence[str] | None = None,
+    ) -> ModuleOp:
+        """A new module, which the caller may change."""
+        ...
+
+
+@dataclass(frozen=True)
+class ModuleSource:
+    module: ModuleOp
+    inputs: Sequence[Port] = ()
+    outputs: Sequence[Port] = ()
+
+    def build(
+        self,
+        shapes: Mapping[str, Any] | None = None,
+        layouts: Mapping[str, str] | None = None,
+        outputs: Sequence[str] | None = None,
+    ) -> ModuleOp:
+        from .interface import edit_interface
+
+        module = self.module.clone()
+        if shapes or layouts or outputs is not None:
+            edit_interface(module, shapes or {}, layouts or {}, outputs)
+        return module
+
+
+def read_module(path: Path) -> ModuleOp:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        with diagnostics():
+            return Parser(new_context(), text, str(path)).parse_module()
+    except (OSError, UnicodeDecodeError, ParseError) as error:
+        raise Error(f"cannot read {path}: {error}") from None
+
+
+def open_source(source: object) -> Source:
+    if isinstance(source, str | os.PathLike):
+        path = Path(os.fspath(source))  # pyright: ignore[reportUnknownArgumentType]
+        if path.suffix.lower() == ".xml":
+            raise UnsupportedError(f"cannot read {path}: OpenVINO IR is not supported; use ONNX")
+        source = read_module(path) if path.suffix.lower() == ".mlir" else path
+    if isinstance(source, ModuleOp):
+        verify(source)
+        return ModuleSource(source)
+    return _read_onnx(source)
+
+
+def _read_onnx(source: Any) -> OnnxModel:
+    # Importing onnx takes a while, and modules do without it.
+    from .onnx import read_model
+
+    return read_model(source)
+
+
+@dataclass(frozen=True)
+class OnnxFrontend(Frontend):
+    """``-f 'onnx{shapes="batch=1"}'``; see ``parse_shapes``."""
+
+    name = "onnx"
+    shapes: tuple[str, ...] = ()
+
+    def parse(self, ctx: Context, input: IO[bytes], input_name: str) -> ModuleOp:
+        source = input_name if os.path.isfile(input_name) else input.read()
+        return _read_onnx(source).build(parse_shapes(self.shapes))
+
+
+def parse_shapes(entries: Sequence[str]) -> dict[str, Any]:
+    """``batch=4``, ``batch=1..8`` (both ends included), ``x=1x3x224x224`` or ``x=1..8,128``."""
+
+    def size(text: str) -> int | range:
+        first, dots, last = text.partition("..")
+        return range(int(first), int(last) + 1) if dots else int(first)
+
+    shapes: dict[str, Any] = {}
+    for entry in entries:
+        name, _, value = entry.rpartition("=")
+        parts = value.replace("x", ",").split(",")
+        try:
+            sizes = tuple(size(part) for part in parts if part)
+            shapes[name] = sizes if len(parts) > 1 else sizes[0]
+        except (ValueError, IndexError):
+            name = ""
+        if not name:
+            raise Error(f"{entry!r} is not a shape such as batch=4, batch=1..8 or x=1x3x224x224")
+    return shapes

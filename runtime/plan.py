@@ -1,0 +1,61 @@
+"""A compiled model as plain data: all that the runtime needs to run it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from .dtypes import Array
+from .expr import Dim, Dims
+from .signature import Port
+
+Region: TypeAlias = Literal["input", "output", "constant", "state", "arena", "faults"]
+ALIGNMENT = 64
+"""Kernels count on every region starting at a multiple of this many bytes."""
+
+
+@dataclass(frozen=True)
+class Address:
+    region: Region
+    number: int
+    """Which input, output, constant or state."""
+    offset: int
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: str
+    lanes: int
+    tiles: Dim
+    pointers: tuple[Address, ...]
+    sizes: Dims
+
+
+@dataclass(frozen=True)
+class Node:
+    report: Mapping[str, Any]
+    launches: tuple[Launch, ...]
+
+
+@dataclass(frozen=True)
+class Constant:
+    key: Hashable
+    """Equal for equal bytes, so that models can share a copy on the device."""
+    pack: Callable[[], Array]
+
+
+@dataclass(frozen=True)
+class Plan:
+    programs: Sequence[str]
+    """OpenCL C, in pieces that can be built side by side."""
+    inputs: Sequence[Port]
+    outputs: Sequence[Port]
+    constants: Sequence[Constant]
+    state: Mapping[str, Array]
+    nodes: Sequence[Node]
+    arena_bytes: int
+    checked: Sequence[str]
+    """For each word of the faults region, the node that sets it."""
+    summary: Mapping[str, Any]
+    """The rest of the report."""

@@ -1,0 +1,67 @@
+"""Builds OpenCL programs, side by side, and keeps the binaries on disk."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import re
+import warnings
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING
+
+from ..errors import Error
+from .cache import cache_folder, replacing
+
+if TYPE_CHECKING:
+    import pyopencl as cl
+
+LATE_PTX = "//@"
+"""Marks PTX that NVIDIA's OpenCL compiler would refuse, since it targets sm_90 and not sm_90a.
+Such lines pass through it as comments, and its output is then built again without the marks."""
+_OPTIONS = ["-w"]
+_DIGEST_BYTES = 32
+
+
+class BuildError(Error):
+    """The driver refused a program."""
+
+
+def build_all(context: cl.Context, device: cl.Device, sources: Sequence[str]) -> list[cl.Program]:
+    import pyopencl as cl
+
+    with warnings.catch_warnings(), ThreadPoolExecutor() as pool:
+        # Some drivers log every successful build.
+        warnings.simplefilter("ignore", cl.CompilerWarning)
+        try:
+            return list(pool.map(lambda source: _build(context, device, source), sources))
+        except cl.Error as error:
+            raise BuildError(f"{device.name} cannot build the kernels: {error}") from error
+
+
+def _build(context: cl.Context, device: cl.Device, source: str) -> cl.Program:
+    import pyopencl as cl
+
+    def from_binary(binary: bytes) -> cl.Program:
+        return cl.Program(context, [device], [binary]).build(_OPTIONS, [device])
+
+    driver = (device.platform.version, device.name, device.version, device.driver_version)
+    key = hashlib.sha256(
+        repr((source, _OPTIONS, driver, device.native_vector_width_float)).encode()
+    )
+    path = cache_folder("kernels") / key.hexdigest()
+    with contextlib.suppress(OSError, cl.Error):
+        stored = path.read_bytes()
+        # Drivers crash on a damaged binary rather than refuse it.
+        if hashlib.sha256(binary := stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:
+            return from_binary(binary)
+    program = cl.Program(context, source).build(_OPTIONS, [device], cache_dir=False)  # pyright: ignore[reportArgumentType]
+    binary = bytes(program.binaries[program.devices.index(device)])
+    if LATE_PTX in source:
+        binary = re.sub(
+            rb"\.target sm_90\b", b".target sm_90a", binary.replace(LATE_PTX.encode(), b"")
+        )
+        program = from_binary(binary)
+    with contextlib.suppress(OSError), replacing(path) as stream:
+        stream.write(hashlib.sha256(binary).digest() + binary)
+    return program

@@ -1,0 +1,127 @@
+"""One run: the caller's arrays in, an executable's launches, and arrays out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cl_array
+import pyopencl.tools as cl_tools
+
+from ..errors import Error
+from .executable import Binding, Executable, raw_bytes
+from .plan import ALIGNMENT
+from .signature import Port, as_array, bind_sizes
+
+
+def is_on_device(value: object) -> bool:
+    return isinstance(value, cl_array.Array)
+
+
+class Request:
+    """Owns the buffers that host arrays pass through, which grow to the largest run so far."""
+
+    def __init__(self, executable: Executable) -> None:
+        self.executable, self._queue = executable, executable.queue
+        self._context = self._queue.context
+        self._plan = executable.plan
+        self._staging: dict[int, cl.Buffer] = {}
+        self._pool = cl_tools.MemoryPool(cl_tools.ImmediateAllocator(self._queue))
+        self._shapes: list[tuple[int, ...]] | None = None
+        self._sizes: dict[str, int] = {}
+        self._output_shapes: list[tuple[int, ...]] = []
+
+    def run(
+        self,
+        inputs: Mapping[str, Any],
+        out: Mapping[str, Any],
+        enqueue: Callable[[], cl.Event | None] | None = None,
+    ) -> dict[str, Any]:
+        """``inputs`` has exactly the model's names. ``enqueue`` stands in for the plain replay."""
+        plan, queue = self._plan, self._queue
+        given = [inputs[port.name] for port in plan.inputs]
+        on_device = any(map(is_on_device, given))
+        arrays = [
+            x if is_on_device(x) else as_array(port, x) for port, x in zip(plan.inputs, given)
+        ]
+        shapes = [array.shape for array in arrays]
+        if shapes != self._shapes:
+            self._sizes = bind_sizes(plan.inputs, shapes)
+            self._output_shapes = [port.shape_at(self._sizes) for port in plan.outputs]
+            self._shapes = shapes
+        results = self._results(out, on_device)
+        ports = (*plan.inputs, *plan.outputs)
+        bindings = [self._binding(*entry) for entry in enumerate(zip(ports, (*arrays, *results)))]
+        if out:
+            self._require_separate([*arrays, *results], bindings)
+        # An event from a copy keeps its host array alive, and waits for the copy when dropped.
+        uploads: list[cl.Event] = []
+        for array, (buffer, _) in zip(arrays, bindings):
+            if isinstance(array, np.ndarray) and array.size:
+                uploads.append(cl.enqueue_copy(queue, buffer, raw_bytes(array), is_blocking=False))
+        self.executable.bind(bindings, self._sizes)
+        last = (enqueue or self.executable.enqueue)()
+        for result, (buffer, _) in zip(results, bindings[len(arrays) :]):
+            if not is_on_device(result):
+                if result.size:
+                    cl.enqueue_copy(queue, raw_bytes(result), buffer)
+            elif last is not None:
+                result.add_event(last)
+        self.executable.raise_faults()
+        return {port.name: result for port, result in zip(plan.outputs, results)}
+
+    def _results(self, out: Mapping[str, Any], on_device: bool) -> list[Any]:
+        ports = self._plan.outputs
+        if out and (unknown := set(out) - {port.name for port in ports}):
+            raise Error(f"out names {sorted(unknown)}, but the outputs are {list(ports)}")
+        results: list[Any] = []
+        for port, shape in zip(ports, self._output_shapes):
+            if port.name in out:
+                result = out[port.name]
+                dense = is_on_device(result) or (
+                    isinstance(result, np.ndarray)
+                    and result.flags.c_contiguous
+                    and result.flags.writeable
+                )
+                if not dense or (result.shape, result.dtype) != (shape, port.dtype):
+                    raise Error(
+                        f"out[{port.name!r}] must be a dense, writable array of {port.type}{list(shape)}"
+                    )
+            elif on_device:
+                result = cl_array.Array(self._queue, shape, port.dtype, allocator=self._pool)
+            else:
+                result = np.empty(shape, port.dtype)
+            results.append(result)
+        return results
+
+    def _binding(self, slot: int, entry: tuple[Port, Any]) -> Binding:
+        port, array = entry
+        if not is_on_device(array) or not array.size:
+            size = math.prod(array.shape) * port.type.size
+            if slot not in self._staging or self._staging[slot].size < size:
+                self._staging[slot] = self.executable.allocate(size)
+            return self._staging[slot], 0
+        if array.context != self._context:
+            raise Error(f"{port.name!r} belongs to another context than Model.queue")
+        if array.dtype != port.dtype:
+            raise Error(f"{port.name!r} is {array.dtype} on the device, and must be {port.dtype}")
+        if not array.flags.c_contiguous or array.offset % ALIGNMENT:
+            raise Error(
+                f"{port.name!r} must be dense and start at a multiple of {ALIGNMENT} bytes in its "
+                "buffer; pass a copy"
+            )
+        if array.events and array.queue is not self._queue:
+            cl.enqueue_barrier(self._queue, wait_for=array.events)
+        return array.base_data, array.offset
+
+    def _require_separate(self, arrays: Sequence[Any], bindings: Sequence[Binding]) -> None:
+        ports = (*self._plan.inputs, *self._plan.outputs)
+        for written in range(len(self._plan.inputs), len(arrays)):
+            for other in range(written):
+                (a, start), (b, other_start) = bindings[written], bindings[other]
+                near = -arrays[written].nbytes < start - other_start < arrays[other].nbytes
+                if a == b and near:
+                    raise Error(f"output {ports[written].name!r} overlaps {ports[other].name!r}")
