@@ -1,0 +1,32 @@
+"""The device that tests run on, a cache of their own, and the ``device`` and ``slow`` markers."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+
+import pytest
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "device: runs kernels on the device CLATHE_TEST_DEVICE")
+    config.addinivalue_line("markers", "slow: a long run, left out unless -m names it")
+    if "CLATHE_CACHE_DIR" not in os.environ:
+        folder = tempfile.TemporaryDirectory(prefix="clathe-test-", ignore_cleanup_errors=True)
+        os.environ["CLATHE_CACHE_DIR"] = folder.name
+        config.add_cleanup(folder.cleanup)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    for item in items:
+        if "device" in getattr(item, "fixturenames", ()):
+            item.add_marker("device")
+    if "slow" not in config.option.markexpr:
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+@pytest.fixture(scope="session")
+def device() -> str:
+    return os.environ.get("CLATHE_TEST_DEVICE", "auto")
