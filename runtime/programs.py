@@ -8,6 +8,7 @@ import re
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TYPE_CHECKING
 
 from ..errors import Error
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
 LATE_PTX = "//@"
 """Marks PTX that NVIDIA's OpenCL compiler would refuse, since it targets sm_90 and not sm_90a.
 Such lines pass through it as comments, and its output is then built again without the marks."""
-_OPTIONS = ["-w"]
 _DIGEST_BYTES = 32
 
 
@@ -30,11 +30,13 @@ class BuildError(Error):
 def build_all(context: cl.Context, device: cl.Device, sources: Sequence[str]) -> list[cl.Program]:
     import pyopencl as cl
 
-    with warnings.catch_warnings(), ThreadPoolExecutor() as pool:
+    # Oclgrind's compiler is not thread-safe.
+    workers = 1 if "Oclgrind" in device.platform.name else None
+    with warnings.catch_warnings(), ThreadPoolExecutor(workers) as pool:
         # Some drivers log every successful build.
         warnings.simplefilter("ignore", cl.CompilerWarning)
         try:
-            return list(pool.map(lambda source: _build(context, device, source), sources))
+            return list(pool.map(partial(_build, context, device), sources))
         except cl.Error as error:
             raise BuildError(f"{device.name} cannot build the kernels: {error}") from error
 
@@ -42,20 +44,26 @@ def build_all(context: cl.Context, device: cl.Device, sources: Sequence[str]) ->
 def _build(context: cl.Context, device: cl.Device, source: str) -> cl.Program:
     import pyopencl as cl
 
+    options = ["-w"]
+    if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+        # A quotient that is a little off decides a tie wrongly when it is rounded.
+        options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+    if device.type & cl.device_type.GPU and not device.type & cl.device_type.CPU:
+        # On a CPU it has only 12 bits.
+        options.append("-DFAST_DIVIDE=native_divide")
+
     def from_binary(binary: bytes) -> cl.Program:
-        return cl.Program(context, [device], [binary]).build(_OPTIONS, [device])
+        return cl.Program(context, [device], [binary]).build(options, [device])
 
     driver = (device.platform.version, device.name, device.version, device.driver_version)
-    key = hashlib.sha256(
-        repr((source, _OPTIONS, driver, device.native_vector_width_float)).encode()
-    )
+    key = hashlib.sha256(repr((source, options, driver, device.native_vector_width_float)).encode())
     path = cache_folder("kernels") / key.hexdigest()
     with contextlib.suppress(OSError, cl.Error):
         stored = path.read_bytes()
         # Drivers crash on a damaged binary rather than refuse it.
         if hashlib.sha256(binary := stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:
             return from_binary(binary)
-    program = cl.Program(context, source).build(_OPTIONS, [device], cache_dir=False)  # pyright: ignore[reportArgumentType]
+    program = cl.Program(context, source).build(options, [device], cache_dir=False)  # pyright: ignore[reportArgumentType]
     binary = bytes(program.binaries[program.devices.index(device)])
     if LATE_PTX in source:
         binary = re.sub(

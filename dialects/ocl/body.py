@@ -210,10 +210,10 @@ class HoldsOp(BodyOp):
 
 KERNEL_FUNCTIONS = {
     **dict.fromkeys(("convert", "bitcast", "splat", "low", "high", "exp2"), 1),
-    **dict.fromkeys(("shl", "larger", "copysign"), 2),
+    **dict.fromkeys(("shl", "larger", "copysign", "fast_div"), 2),
     "fma": 3,
 }
-"""Beyond the scalar table. ``exp2`` is approximate, and ``larger`` need not pass NaN on."""
+"""Beyond the scalar table. ``exp2`` and ``fast_div`` are approximate; ``larger`` may drop NaN."""
 _CHANGES_TYPE = {"convert", "bitcast", "splat", "low", "high", "pack", "select", *COMPARISONS}
 
 

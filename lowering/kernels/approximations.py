@@ -24,6 +24,12 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return result
 
 
+def divide(dividend: Value | float, divisor: Value) -> Value:
+    """Within a few units in the last place. A divisor beyond 2**126 may count as infinite."""
+    fast = divisor.builder.target.is_gpu and divisor.dtype is dtypes.f32
+    return divisor.call("fast_div" if fast else "div", dividend, divisor)
+
+
 def exp(x: Value) -> Value:
     """Results under 3e-38 come out as zero. GPUs have an instruction for it."""
     k = x.builder
@@ -43,6 +49,6 @@ def erf(x: Value) -> Value:
         return x.apply("erf")
     bounded = x.max(-3.92).min(3.92)
     square = bounded * bounded
-    ratio = bounded * _polynomial(square, _ERF_ABOVE) / _polynomial(square, _ERF_BELOW)
+    ratio = divide(bounded * _polynomial(square, _ERF_ABOVE), _polynomial(square, _ERF_BELOW))
     # Exactly one far out, so that a GELU of a large negative number is zero.
     return (abs(x) >= 3.92).select(x.call("copysign", 1, x), ratio)

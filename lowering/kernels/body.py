@@ -8,7 +8,7 @@ from typing import Protocol
 
 from xdsl.ir import BlockArgument, SSAValue
 
-from ...dialects import nn
+from ...dialects import nn, ocl
 from ...dialects.algebra import run_region
 from ...dialects.layout import at_index
 from ...dialects.nn.base import broadcast_index
@@ -141,6 +141,7 @@ class _Algebra:
 
     def __init__(self, body: Body, op: nn.GenerateOp | None, index: Dims) -> None:
         self._body, self._k, self._op, self._index = body, body.k, op, index
+        self._powers: set[SSAValue] = set()
 
     def dtype(self, value: Value) -> DType:
         return value.dtype
@@ -157,12 +158,23 @@ class _Algebra:
     def apply(self, function: str, *arguments: Value) -> Value:
         x = arguments[0]
         if function == "exp":
-            return approximations.exp(x)
+            self._powers.add((power := approximations.exp(x)).ssa)
+            return power
+        if function == "div" and self._is_logistic(arguments[1]):
+            return approximations.divide(x, arguments[1])
         if function == "erf":
             return approximations.erf(x)
         if function == "pow" and arguments[1].number in (2, 3):
             return x * x if arguments[1].number == 2 else x * x * x
         return self._k.apply(function, *arguments)
+
+    def _is_logistic(self, divisor: Value) -> bool:
+        """Whether it is ``1 + exp(x)``, which is inexact already, and huge only in a far tail."""
+        op = divisor.ssa.owner
+        if not isinstance(op, ocl.ApplyOp) or op.f.data != "add":
+            return False
+        one = self._k.constant(1, divisor.dtype, divisor.width).ssa
+        return one in op.operands and not self._powers.isdisjoint(op.operands)
 
     def load(self, tensor: int, indices: Sequence[Value], checked: bool) -> Value:
         assert self._op is not None

@@ -130,11 +130,13 @@ class _RowKernel:
                 share = 1 / count.to(self._dtype)
                 mean = self._fold("add", lambda x: x) * share if op.centre.data else 0
                 variance = self._fold("add", lambda x: (x - mean) * (x - mean)) * share
-                scale = 1 / (variance + op.epsilon.data).apply("sqrt")
+                scale = approximations.divide(1, (variance + op.epsilon.data).apply("sqrt"))
                 self._write(lambda x: (x - mean) * scale)
             else:
                 peak = self._fold("larger", lambda x: x)
-                scale = 1 / self._fold("add", lambda x: approximations.exp(x - peak))
+                scale = approximations.divide(
+                    1, self._fold("add", lambda x: approximations.exp(x - peak))
+                )
                 self._write(lambda x: approximations.exp(x - peak) * scale)
 
     def _position(self, step: Dim) -> tuple[Dims, Dim]:

@@ -17,11 +17,14 @@ from .helpers import Helper
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "and": "&", "or": "|", "xor": "^", "shl": "<<"}
 _INFIX |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "div": "/", "rem": "%"}
-_BUILTINS = {"abs": "fabs", "round": "rint", "exp2": "native_exp2"}
+_BUILTINS = {"abs": "fabs", "round": "rint", "exp2": "native_exp2", "fast_div": "FAST_DIVIDE"}
 _PRELUDE = """\
 #define INLINE static inline __attribute__((always_inline))
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+#ifndef FAST_DIVIDE
+#define FAST_DIVIDE(a, b) ((a) / (b))
 #endif
 #define PREFETCH(address)
 #define VECTOR_BITS(bits)
@@ -107,7 +110,8 @@ class KernelPrinter:
             case ocl.IndexOp():
                 self._define(op.result, at[0])
             case ocl.HoldsOp():
-                self._define(op.result, " & ".join(f"({value} >= 0)" for value in at) or "1")
+                tests = (self._test(value, op.split_operands()[1]) for value in op.expressions)
+                self._define(op.result, " & ".join(tests) or "1")
             case ocl.ApplyOp():
                 self._define(op.result, self._apply(op, names))
             case ocl.ExtractOp():
@@ -249,6 +253,12 @@ class KernelPrinter:
             return None
         kind = pointer_name(pointer).replace(f" {type_name(element)} *", f" {type_name(vector)} *")
         return f"*({kind})({name} + ({address}))"
+
+    def _test(self, value: Dim, indices: dict[Var, SSAValue]) -> str:
+        """With no subtraction, since Intel's CPU driver miscompiles ``c - tile - lane >= 0``."""
+        terms = expr.terms_of(value).items()
+        added = expr.total(n * expr.product(map(expr.of, atoms)) for atoms, n in terms if n > 0)
+        return f"({self._expression(added, indices)} >= {self._expression(added - value, indices)})"
 
     def _expression(self, value: Dim, indices: dict[Var, SSAValue]) -> str:
         kind = self._index

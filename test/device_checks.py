@@ -1,0 +1,80 @@
+"""Runs modules on a device, and compares the results with those of the reference interpreter."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import clathe
+import numpy as np
+import pyopencl as cl
+from clathe.dialects import nn
+from clathe.dialects.interpreter import Interpreter
+from clathe.dialects.nn.base import concrete
+from clathe.runtime.devices import select
+from clathe.runtime.signature import bind_sizes
+from clathe.runtime.target import Target
+from xdsl.dialects.builtin import ModuleOp
+
+Arrays = Mapping[str, np.ndarray]
+
+CONFIGURATIONS: dict[str, dict[str, Any]] = {
+    "own": {},
+    "16-lanes": {"target": Target("cpu", 8, 16, 32, 1 << 20, 1280, 60, 3000)},
+    "4-lanes": {"target": Target("cpu", 2, 4, 32, 256 << 10, 80, 20, 3000)},
+    "gpu": {"target": "gpu"},
+    "sm_80-f16": {"target": "sm_80", "precision": "f16"},
+    "sm_90-f16": {"target": "sm_90", "precision": "f16"},
+    "sm_90-bf16": {"target": "sm_90", "precision": "bf16"},
+    "sm_90": {"target": "sm_90"},
+}
+"""Options of ``clathe.compile`` that between them reach every generator."""
+
+TOLERANCES = {None: 2e-5, "f16": 8e-3, "bf16": 6e-2}
+"""By precision, as a share of a result's greatest finite element, or of 1 if that is greater."""
+
+
+def options_for(configuration: str, device: str) -> dict[str, Any] | None:
+    """None for a CPU's schedules on a GPU, whose private memory cannot hold their tiles."""
+    options = CONFIGURATIONS[configuration]
+    if isinstance(options.get("target"), Target) and select(device).target.is_gpu:
+        return None
+    return {"device": device, **options}
+
+
+def dirty_arena(model: clathe.Model) -> None:
+    """Set every bit, which is a NaN in each float type."""
+    arena = model.executable.memory("arena")
+    cl.enqueue_copy(model.queue, arena, np.full(arena.size, 0xFF, np.uint8))
+
+
+def assert_close(actual: np.ndarray, expected: np.ndarray, tolerance: float, name: str) -> None:
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), name
+    if expected.dtype.kind in "biu":
+        np.testing.assert_array_equal(actual, expected, name)
+        return
+    actual, expected = actual.astype(float), expected.astype(float)
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
+    np.testing.assert_allclose(actual, expected, 0, tolerance * scale, err_msg=name)
+
+
+def check(
+    module: ModuleOp, *runs: Arrays, tolerance: float | None = None, **options: Any
+) -> clathe.Model:
+    """Compile once, and compare each run in turn, each on a dirty arena."""
+    (graph,) = nn.graphs(module)
+    reference, model = Interpreter(graph), clathe.compile(module, **options)
+    tolerance = TOLERANCES[options.get("precision")] if tolerance is None else tolerance
+    for inputs in runs:
+        dirty_arena(model)
+        actual, expected = model.run(inputs), reference.run(inputs)
+        sizes = bind_sizes(model.inputs, [inputs[port.name].shape for port in model.inputs])
+        assert list(actual) == list(expected)
+        for name, declared in zip(expected, graph.output.declared):
+            # Spare lanes of a block may hold anything.
+            shape = concrete(declared.shape, sizes)
+            pair = (declared.physical.unpack(side[name], shape) for side in (actual, expected))
+            assert_close(*pair, tolerance, name)
+        for name, wanted in reference.state.items():
+            assert_close(model.state[name], wanted, tolerance, name)
+    return model
