@@ -6,11 +6,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from .errors import Error, UnsupportedError
+from .runtime.drivers import announce_intel_runtime
 
 if TYPE_CHECKING:
-    from .compiler import compile, lower, run_passes, write_module
+    from .compiler import compile, lower
     from .dialects.layers import Builder
     from .model import Model
+    from .modules import run_passes, write_module
     from .runtime.devices import devices
     from .runtime.target import Target
 
@@ -22,8 +24,8 @@ _HOMES = {
     "compile": ".compiler",
     "devices": ".runtime.devices",
     "lower": ".compiler",
-    "run_passes": ".compiler",
-    "write_module": ".compiler",
+    "run_passes": ".modules",
+    "write_module": ".modules",
 }
 
 __all__ = [
@@ -38,6 +40,13 @@ __all__ = [
     "run_passes",
     "write_module",
 ]
+
+# Now, so that a caller who makes a queue before compiling sees the same devices.
+announce_intel_runtime()
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
 
 
 def __getattr__(name: str) -> object:

@@ -6,10 +6,10 @@ import copy
 import statistics
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Generator, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, MutableMapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from typing import Any, Self
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyopencl as cl
@@ -21,29 +21,33 @@ from .runtime.plan import Node
 from .runtime.request import Request, is_on_device
 from .runtime.signature import Port, as_array, bind_sizes, check_names
 
-Shapes = tuple[tuple[int, ...], ...]
+if TYPE_CHECKING:
+    from .specialiser import Sizes, Specialiser
+
 _KEPT_VARIANTS = 32
 
 
 class Model:
     """Made by ``clathe.compile``. Runs from several threads take turns."""
 
-    def __init__(
-        self,
-        queue: cl.CommandQueue,
-        inputs: Sequence[Port],
-        outputs: Sequence[Port],
-        executable: Executable | Callable[[Shapes], Executable],
-    ) -> None:
-        """``executable`` may be a function that compiles one for the shapes of a run's inputs."""
+    def __init__(self, queue: cl.CommandQueue, program: Executable | Specialiser) -> None:
         self.queue = queue
-        self.inputs, self.outputs = list(inputs), list(outputs)
-        self._specialise = None if isinstance(executable, Executable) else executable
-        self._latest = Request(executable) if isinstance(executable, Executable) else None
-        self._variants: OrderedDict[Shapes, Request] = OrderedDict()
+        fixed = isinstance(program, Executable)
+        self.inputs = list(program.plan.inputs if fixed else program.inputs)
+        self._outputs = list(program.plan.outputs) if fixed else None
+        self._initial_state: Mapping[str, Array] = program.plan.state if fixed else {}
+        self._specialiser = None if fixed else program
+        self._latest = Request(program) if fixed else None
+        self._variants: OrderedDict[Sizes, Request] = OrderedDict()
         self._lock = threading.RLock()
         self._worker = ThreadPoolExecutor(1, "clathe")
         self._closed = False
+
+    @property
+    def outputs(self) -> list[Port]:
+        """Where shapes follow the inputs and only a run can tell them, those of the last run."""
+        known = self._specialiser.outputs if self._specialiser else self._outputs
+        return list(self.executable.plan.outputs if known is None else known)
 
     def run(
         self, inputs: Mapping[str, Any], out: Mapping[str, Any] | None = None
@@ -51,6 +55,8 @@ class Model:
         """NumPy arrays in give new NumPy arrays out. With a ``pyopencl.array.Array`` among the
         inputs, the results stay on the device, ordered on ``queue``. ``out`` names arrays of the
         caller's to write into."""
+        if out is not None and not isinstance(out, Mapping):  # pyright: ignore[reportUnnecessaryIsInstance]
+            raise Error(f"out must be a dict from name to array, not {type(out).__name__}")
         with self._lock:
             try:
                 return self._request_for(inputs).run(inputs, out or {})
@@ -66,23 +72,32 @@ class Model:
 
     def submit(self, inputs: Mapping[str, Any]) -> Future[dict[str, Any]]:
         """As ``run``, in the background. Leave the arrays unchanged until it is done."""
-        self._require_open()
-        return self._worker.submit(self.run, dict(inputs))
+        try:
+            return self._worker.submit(self.run, copy.copy(inputs))
+        except RuntimeError:
+            raise Error("the model is closed") from None
 
     def report(self) -> dict[str, Any]:
-        """The execution graph, as JSON data. Where shapes follow the inputs, that of the last run."""
+        """The execution graph as JSON data. Where shapes follow the inputs, the last run's."""
         plan = self.executable.plan
         return copy.deepcopy({"nodes": [node.report for node in plan.nodes], **plan.summary})
 
     def profile(self, inputs: Mapping[str, Any], runs: int = 5) -> dict[str, Any]:
         """The report, with each node's median ``time_us`` on the device. State stays as it was."""
+        if runs < 1:
+            raise Error(f"runs must be at least 1, not {runs}")
         times: dict[str, list[list[cl.Event]]] = {}
         timed = cl.CommandQueue(
             self.queue.context, self.queue.device, cl.command_queue_properties.PROFILING_ENABLE
         )
-        for _ in range(runs):
-            self.trace(inputs, lambda n, e: times.setdefault(n.report["name"], []).append(e), timed)
-        report = self.report()
+
+        def record(node: Node, events: list[cl.Event]) -> None:
+            times.setdefault(node.report["name"], []).append(events)
+
+        with self._lock:
+            for _ in range(runs):
+                self.trace(inputs, record, timed)
+            report = self.report()
         for node in report["nodes"]:
             spans = (
                 sum(e.profile.end - e.profile.start for e in run) for run in times[node["name"]]
@@ -123,19 +138,21 @@ class Model:
     @property
     def state(self) -> MutableMapping[str, Array]:
         """The state by name. Reading gives a copy, and assigning sets it for the next run."""
-        return _State(self._exclusive) if self._specialise is None else {}
+        self._require_open()
+        return _State(self._initial_state, self._exclusive)
 
     def reset_state(self) -> None:
-        if self._specialise is None:
-            self.state.update(self.executable.plan.state)
+        with self._lock:
+            self.state.update(self._initial_state)
 
     def close(self) -> None:
         """Finish what was submitted, and free the device memory."""
-        self._worker.shutdown()
+        # A future's callback runs on the worker, which cannot wait for itself.
+        with suppress(RuntimeError):
+            self._worker.shutdown()
         with self._lock:
             self.queue.finish()
             self._closed, self._latest = True, None
-            self._specialise = None
             self._variants.clear()
 
     def __enter__(self) -> Self:
@@ -145,7 +162,7 @@ class Model:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<clathe.Model {self.inputs} -> {self.outputs} on {self.queue.device.name}>"
+        return f"<clathe.Model of {self.inputs} on {self.queue.device.name.strip()}>"
 
     def _require_open(self) -> None:
         if self._closed:
@@ -159,24 +176,27 @@ class Model:
     def _request_for(self, inputs: Mapping[str, Any]) -> Request:
         self._require_open()
         check_names(self.inputs, inputs)
-        if self._specialise is not None:
+        if self._specialiser is not None:
             given = ((port, inputs[port.name]) for port in self.inputs)
-            shapes = tuple((x if is_on_device(x) else as_array(port, x)).shape for port, x in given)
-            if shapes not in self._variants:
-                self._variants[shapes] = Request(self._specialise(shapes))
+            shapes = [(x if is_on_device(x) else as_array(port, x)).shape for port, x in given]
+            sizes = self._specialiser.sizes_for(shapes)
+            if sizes not in self._variants:
+                self._variants[sizes] = Request(self._specialiser.load(shapes))
                 if len(self._variants) > _KEPT_VARIANTS:
                     self._variants.popitem(last=False)
-            self._variants.move_to_end(shapes)
-            self._latest = self._variants[shapes]
+            self._variants.move_to_end(sizes)
+            self._latest = self._variants[sizes]
         assert self._latest is not None
         return self._latest
 
 
 class _State(MutableMapping[str, Array]):
-    def __init__(self, exclusive: Callable[[], Any]) -> None:
-        self._exclusive = exclusive
-        with exclusive() as executable:
-            self._initial: Mapping[str, Array] = executable.plan.state
+    def __init__(
+        self,
+        initial: Mapping[str, Array],
+        exclusive: Callable[[], AbstractContextManager[Executable]],
+    ) -> None:
+        self._initial, self._exclusive = initial, exclusive
 
     def __getitem__(self, name: str) -> Array:
         value = np.empty(self._initial[name].shape, self._initial[name].dtype)

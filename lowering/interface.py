@@ -16,7 +16,7 @@ from ..dialects import nn
 from ..dialects.layout import Layout
 from ..dialects.plain_op import origin
 from ..errors import Error
-from .pipeline import diagnostics, stage_of
+from .pipeline import diagnostics, require_undecided
 
 
 def edit_interface(
@@ -25,41 +25,23 @@ def edit_interface(
     layouts: Mapping[str, str],
     outputs: Sequence[str] | None,
 ) -> None:
-    graphs = nn.graphs(module)
-    if len(graphs) != 1 or stage_of(module) not in ("import", "graph"):
-        raise Error(
-            f"shapes, layouts and outputs are already decided at the {stage_of(module)} stage"
-        )
+    require_undecided(module, "shapes, layouts and outputs")
+    if len(graphs := nn.graphs(module)) != 1:
+        raise Error(f"a module must hold exactly one graph, not {len(graphs)}")
     graph, block = graphs[0], graphs[0].body.block
     inputs: dict[str, SSAValue] = dict(zip(graph.inputs.data, block.args))
     for name, shape in shapes.items():
-        if (
-            name not in inputs
-            or not isinstance(shape, tuple | list)
-            or nn.info(inputs[name]).shape != (*shape,)
-        ):
+        fixed = nn.info(inputs[name]).shape if name in inputs else None
+        if not isinstance(shape, tuple | list) or fixed != (*shapes[name],):
             raise Error(f"the types of a module fix its shapes, so shapes cannot change {name!r}")
-    old = graph.output
     named: dict[str, SSAValue] = {
         name: op.results[0] for op in block.ops if op.results for name in origin(op)
     }
-    named |= inputs | dict(zip(old.names.data, old.values))
-    wanted = (
-        old.names.data
-        if outputs is None
-        else (outputs,)
-        if isinstance(outputs, str)
-        else tuple(outputs)
-    )
-    if unknown := [name for name in (*layouts, *wanted) if name not in named]:
-        raise Error(f"the module has no value named {', '.join(map(repr, unknown))}")
-    declared = dict(zip(old.names.data, old.layouts.data)) if old.layouts else {}
-    declared |= layouts
-    texts = tuple(declared.get(name, "") for name in wanted)
-    new = nn.OutputOp.make(
-        (named[n] for n in wanted), names=wanted, layouts=texts if any(texts) else None
-    )
-    Rewriter.replace_op(old, new)
+    named |= inputs | dict(zip(graph.output.names.data, graph.output.values))
+    wanted = graph.output.names.data if outputs is None else tuple(outputs)
+    if unknown := [repr(name) for name in (*layouts, *wanted) if name not in named]:
+        raise Error(f"the module has no value named {', '.join(unknown)}")
+    _return(graph.output, {name: named[name] for name in wanted}, layouts)
     with diagnostics():
         for name, text in layouts.items():
             value = inputs.get(name, named[name])
@@ -71,3 +53,10 @@ def edit_interface(
                 value.replace_uses_with_if(pin.value, lambda use: use.operation is not pin)
                 Rewriter.insert_op(pin, InsertPoint.after(value.op))
         module.verify()
+
+
+def _return(old: nn.OutputOp, values: Mapping[str, SSAValue], layouts: Mapping[str, str]) -> None:
+    declared = dict(zip(old.names.data, old.layouts.data)) if old.layouts else {}
+    texts = tuple(layouts.get(name, declared.get(name, "")) for name in values)
+    pinned = texts if any(texts) else None
+    Rewriter.replace_op(old, nn.OutputOp.make(values.values(), names=tuple(values), layouts=pinned))

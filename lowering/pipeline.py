@@ -15,11 +15,9 @@ from ..dialects import buf, nn, ocl
 from ..dialects.attributes import BlobAttr, TargetAttr, TextAttr, TextsAttr
 from ..dialects.weights import Blob, unstored
 from ..errors import Error
-from ..runtime.target import Target
+from ..runtime.target import Target, target_of
+from .options import FEATURES, checked_features, checked_precision
 from .stages import PASSES, STAGES
-
-FEATURES = ("fusion", "layouts", "sharing", "vendor")
-PRECISIONS = ("f16", "bf16")
 
 
 def new_context() -> Context:
@@ -37,7 +35,9 @@ def stage_of(module: ModuleOp) -> str:
         ]
         assigned = any(op.implementation for op in fused)
         return "layout" if assigned else "graph" if fused else "import"
-    return "buffer" if buf.programs(module) else "kernel"
+    if buf.programs(module):
+        return "buffer"
+    return "kernel" if ocl.programs(module) else "import"
 
 
 def passes_between(module: ModuleOp, to: str) -> list[ModulePass]:
@@ -60,33 +60,47 @@ def passes_between(module: ModuleOp, to: str) -> list[ModulePass]:
     return [PASSES[name]()() for name in names]
 
 
+def require_undecided(module: ModuleOp, what: str) -> None:
+    if (stage := stage_of(module)) not in ("import", "graph"):
+        raise Error(f"{what} cannot change any more: the module is at the {stage} stage")
+
+
+def resolve_target(spec: object) -> Target:
+    """A name, a device or a description. ``cpu`` is this machine's, if OpenCL knows it, so that
+    a lowered module sums in the order that ``compile`` would choose, and gives the same bits."""
+    if spec == "cpu":
+        from ..runtime.devices import cpu_target
+
+        return cpu_target()
+    return target_of(getattr(spec, "target", spec))
+
+
+def target_for(module: ModuleOp) -> Target:
+    """The target that the module records, or ``cpu``."""
+    return nn.module_target(module) if "nn.target" in module.attributes else resolve_target("cpu")
+
+
 def configure(
     module: ModuleOp, target: Target | None, precision: str | None, disable: Iterable[str]
 ) -> None:
     """Record the options on the module, where the passes read them and printing keeps them."""
-    features = sorted({disable} if isinstance(disable, str) else set(disable))
-    if unknown := [feature for feature in features if feature not in FEATURES]:
-        raise Error(
-            f"cannot disable {', '.join(map(repr, unknown))}; choose from {', '.join(FEATURES)}"
-        )
-    if precision not in (None, "f32", *PRECISIONS):
-        raise Error(f"unknown precision {precision!r}; choose from {', '.join(PRECISIONS)}")
-    if precision in PRECISIONS and precision != nn.module_precision(module):
-        if stage_of(module) not in ("import", "graph"):
-            raise Error(
-                f"the precision of a module at the {stage_of(module)} stage is already decided"
-            )
-        module.attributes["nn.precision"] = TextAttr(precision)
-    if features:
-        module.attributes["nn.disable"] = TextsAttr(tuple(features))
+    narrow = checked_precision(precision)
+    if narrow and narrow != nn.module_precision(module):
+        require_undecided(module, "the precision")
+        module.attributes["nn.precision"] = TextAttr(narrow)
+    disabled = {feature for feature in FEATURES if nn.is_disabled(module, feature)}
+    if features := disabled.union(checked_features(disable)):
+        module.attributes["nn.disable"] = TextsAttr(tuple(sorted(features)))
     if target is not None:
         module.attributes["nn.target"] = TargetAttr(target)
 
 
 def lower_module(module: ModuleOp, to: str) -> None:
-    context = new_context()
+    context, passes = new_context(), passes_between(module, to)
+    if passes and stage_of(module) in ("import", "graph"):
+        module.attributes["nn.target"] = TargetAttr(target_for(module))
     with diagnostics():
-        for each in passes_between(module, to):
+        for each in passes:
             each.apply(context, module)
             if each.name == "plan-memory":
                 # The one check that stands between a planning fault and silently wrong results.

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, Protocol
+from typing import IO, TYPE_CHECKING, Any, cast
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -15,21 +15,16 @@ from xdsl.utils.exceptions import ParseError
 from xdsl.utils.frontend import Frontend
 
 from ..errors import Error, UnsupportedError
-from ..runtime.signature import Port
+from .interface import edit_interface
 from .pipeline import diagnostics, new_context, verify
 
 if TYPE_CHECKING:
     from .onnx import OnnxModel
 
 
-class Source(Protocol):
-    @property
-    def inputs(self) -> Sequence[Port]:
-        """As declared, if they may have dimensions that are still unbounded; otherwise none."""
-        ...
-
-    @property
-    def outputs(self) -> Sequence[Port]: ...
+@dataclass(frozen=True)
+class ModuleSource:
+    module: ModuleOp
 
     def build(
         self,
@@ -38,23 +33,6 @@ class Source(Protocol):
         outputs: Sequence[str] | None = None,
     ) -> ModuleOp:
         """A new module, which the caller may change."""
-        ...
-
-
-@dataclass(frozen=True)
-class ModuleSource:
-    module: ModuleOp
-    inputs: Sequence[Port] = ()
-    outputs: Sequence[Port] = ()
-
-    def build(
-        self,
-        shapes: Mapping[str, Any] | None = None,
-        layouts: Mapping[str, str] | None = None,
-        outputs: Sequence[str] | None = None,
-    ) -> ModuleOp:
-        from .interface import edit_interface
-
         module = self.module.clone()
         if shapes or layouts or outputs is not None:
             edit_interface(module, shapes or {}, layouts or {}, outputs)
@@ -70,22 +48,31 @@ def read_module(path: Path) -> ModuleOp:
         raise Error(f"cannot read {path}: {error}") from None
 
 
-def open_source(source: object) -> Source:
+def open_source(source: object) -> ModuleSource | OnnxModel:
     if isinstance(source, str | os.PathLike):
-        path = Path(os.fspath(source))  # pyright: ignore[reportUnknownArgumentType]
+        path = Path(os.fsdecode(cast(str, source)))
         if path.suffix.lower() == ".xml":
             raise UnsupportedError(f"cannot read {path}: OpenVINO IR is not supported; use ONNX")
         source = read_module(path) if path.suffix.lower() == ".mlir" else path
     if isinstance(source, ModuleOp):
         verify(source)
         return ModuleSource(source)
+    if isinstance(source, bytearray | memoryview):
+        source = bytes(cast(bytes, source))
     return _read_onnx(source)
 
 
 def _read_onnx(source: Any) -> OnnxModel:
     # Importing onnx takes a while, and modules do without it.
+    from onnx import ModelProto
+
     from .onnx import read_model
 
+    if not isinstance(source, str | Path | bytes | ModelProto):
+        raise Error(
+            "a model must be the path of an .onnx or .mlir file, ONNX bytes, a ModelProto or a "
+            f"module, not {type(source).__name__}"
+        )
     return read_model(source)
 
 

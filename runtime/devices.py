@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
-import os
 import platform
+import re
 import threading
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cache
-from importlib import metadata
+from typing import Any
 from weakref import WeakValueDictionary
 
 import pyopencl as cl
 
-from ..errors import Error
+from ..errors import Error, UnsupportedError
 from .target import TARGETS, Target
 
 HOW_TO_GET_ONE = (
     "For a CPU, install clathe with its extra, as in: pip install '.[cpu]' (x86-64), or PoCL, as "
     "in: apt install pocl-opencl-icd. For a GPU, install its vendor's OpenCL driver."
 )
-_INTEL_LIBRARIES = ("libintelocl.so", "intelocl64.dll")
 _lock = threading.Lock()
+_parts: list[cl.Device] = []
+"""Some drivers free a part of a device although a context still uses it."""
 
 
 @dataclass(frozen=True)
@@ -56,23 +57,8 @@ class Resident:
 residents: WeakValueDictionary[tuple[cl.Context, Hashable], Resident] = WeakValueDictionary()
 
 
-def _announce_intel_runtime() -> None:
-    """The loader cannot find the runtime from PyPI by itself: its ``.icd`` holds a wrong path."""
-    try:
-        files = metadata.files("intel-opencl-rt") or []
-    except metadata.PackageNotFoundError:
-        return
-    listed = os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep)
-    found = (
-        os.path.normpath(str(file.locate())) for file in files if file.name in _INTEL_LIBRARIES
-    )
-    paths = dict.fromkeys(path for path in (*listed, *found) if path)
-    os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join(paths)
-
-
 @cache
 def _found() -> tuple[Device, ...]:
-    _announce_intel_runtime()
     try:
         platforms = cl.get_platforms()
     except cl.Error:
@@ -96,45 +82,68 @@ def devices() -> list[Device]:
 
 
 def select(wanted: str | Device) -> Device:
-    """``auto``, ``gpu``, ``cpu``, an id, or part of a device's or a platform's name."""
+    """``auto``, ``gpu``, ``cpu``, an id, or part of a platform's or a device's name."""
     if isinstance(wanted, Device):
         return wanted
     found = devices()
     if not found:
         raise Error(f"no OpenCL device was found. {HOW_TO_GET_ONE}")
     text = str(wanted).lower()
-    for device in found:
-        named = (
-            text not in ("cpu", "gpu")
-            and text in f"{device!r} {device.handle.platform.version}".lower()
-        )
-        if named or text in ("auto", device.id.partition(":")[0]):
-            return device
-    raise Error(
-        f"no device matches {wanted!r}; found {', '.join(map(repr, found))}. {HOW_TO_GET_ONE}"
-    )
+    if re.fullmatch(r"auto|[cg]pu(:\d+)?", text):
+        matches = [d for d in found if text in ("auto", d.id, d.id.partition(":")[0])]
+    else:
+        # Platforms first, since PoCL's device is named after the maker of the CPU.
+        matches = [d for d in found if text in f"{d.platform} {d.handle.platform.version}".lower()]
+        matches += [d for d in found if text in repr(d).lower()]
+    if not text or not matches:
+        listed = ", ".join(map(repr, found))
+        raise Error(f"no device matches {wanted!r}; found {listed}. {HOW_TO_GET_ONE}")
+    return matches[0]
+
+
+def cpu_target() -> Target:
+    """The description of this machine's CPU, or a generic one if no driver offers it."""
+    return next((d.target for d in devices() if not d.target.is_gpu), TARGETS["cpu"])
+
+
+def new_queue(wanted: str | Device, threads: int | None) -> cl.CommandQueue:
+    device = select(wanted)
+    try:
+        return cl.CommandQueue(context_for(device, threads))
+    except cl.Error as error:
+        limit = f" with threads={threads}" if threads else ""
+        raise Error(f"cannot use {device}{limit}: {error}") from error
+
+
+def checked_queue(queue: object, threads: int | None) -> cl.CommandQueue:
+    """A queue of the caller's, if a model can run on it."""
+    if not isinstance(queue, cl.CommandQueue):
+        raise Error(f"queue must be a pyopencl.CommandQueue, not {type(queue).__name__}")
+    if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
+        raise UnsupportedError("queue runs out of order; pass an in-order one of the same context")
+    if _has_more_cores(queue.device, threads):
+        raise Error(f"threads={threads} cannot limit the device of a queue; leave one of them out")
+    return queue
 
 
 def context_for(device: Device, threads: int | None) -> cl.Context:
     """The one context of a device, or of so many of a CPU's cores."""
-    if threads is not None and threads < 1:
-        raise Error(f"threads must be at least 1, not {threads}")
-    limited = threads and not device.target.is_gpu and threads < device.handle.max_compute_units
     with _lock:
-        return _context(device, threads if limited else None)
+        return _context(device, threads if _has_more_cores(device.handle, threads) else None)
+
+
+def _has_more_cores(device: cl.Device, threads: int | None) -> bool:
+    return threads is not None and describe(device).with_cores(threads) != describe(device)
 
 
 @cache
 def _context(device: Device, cores: int | None) -> cl.Context:
     if cores is None:
         return cl.Context([device.handle])
-    part = device.handle.create_sub_devices([cl.device_partition_property.EQUALLY, cores])[0]
-    _parts.append(part)
-    return cl.Context([part])
-
-
-_parts: list[cl.Device] = []
-"""Some drivers free a part of a device although a context still uses it."""
+    equally: list[Any] = [cl.device_partition_property.EQUALLY, cores]
+    parts = device.handle.create_sub_devices(equally)
+    _parts.extend(parts)
+    return cl.Context(parts[:1])
 
 
 def describe(device: cl.Device) -> Target:

@@ -45,7 +45,8 @@ class DType:
         if self.kind == "bool":
             return False, True
         if self.is_float:
-            greatest = float(ml_dtypes.finfo(self.numpy).max)
+            finfo: Any = ml_dtypes.finfo
+            greatest = float(finfo(self.numpy).max)
             return -greatest, greatest
         info = np.iinfo(self.numpy)
         return info.min, info.max

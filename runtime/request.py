@@ -21,6 +21,10 @@ def is_on_device(value: object) -> bool:
     return isinstance(value, cl_array.Array)
 
 
+def _is_writable(value: object) -> bool:
+    return isinstance(value, np.ndarray) and value.flags.c_contiguous and value.flags.writeable
+
+
 class Request:
     """Owns the buffers that host arrays pass through, which grow to the largest run so far."""
 
@@ -60,7 +64,7 @@ class Request:
         # An event from a copy keeps its host array alive, and waits for the copy when dropped.
         uploads: list[cl.Event] = []
         for array, (buffer, _) in zip(arrays, bindings):
-            if isinstance(array, np.ndarray) and array.size:
+            if not is_on_device(array) and array.size:
                 uploads.append(cl.enqueue_copy(queue, buffer, raw_bytes(array), is_blocking=False))
         self.executable.bind(bindings, self._sizes)
         last = (enqueue or self.executable.enqueue)()
@@ -81,11 +85,7 @@ class Request:
         for port, shape in zip(ports, self._output_shapes):
             if port.name in out:
                 result = out[port.name]
-                dense = is_on_device(result) or (
-                    isinstance(result, np.ndarray)
-                    and result.flags.c_contiguous
-                    and result.flags.writeable
-                )
+                dense = is_on_device(result) or _is_writable(result)
                 if not dense or (result.shape, result.dtype) != (shape, port.dtype):
                     raise Error(
                         f"out[{port.name!r}] must be a dense, writable array of {port.type}{list(shape)}"

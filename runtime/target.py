@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from numbers import Integral
 
 from ..errors import Error
 
@@ -31,6 +32,12 @@ class Target:
     def is_gpu(self) -> bool:
         return self.kind == "gpu"
 
+    def with_cores(self, most: int) -> Target:
+        """At most so many cores of a CPU. A GPU stays as it is."""
+        if self.is_gpu or most >= self.units:
+            return self
+        return replace(self, units=most, gflops=self.gflops * most // self.units)
+
 
 _GPU = Target("gpu", 32, 32, 128, 32 << 10, 8000, 400, 6000)
 TARGETS = {
@@ -41,9 +48,15 @@ TARGETS = {
 }
 
 
-def target_of(spec: Target | str) -> Target:
+def target_of(spec: object) -> Target:
     if isinstance(spec, Target):
         return spec
-    if spec not in TARGETS:
+    if not isinstance(spec, str) or spec not in TARGETS:
         raise Error(f"unknown target {spec!r}; choose from {', '.join(TARGETS)}")
     return TARGETS[spec]
+
+
+def checked_threads(threads: object) -> int | None:
+    if threads is not None and (not isinstance(threads, Integral) or int(threads) < 1):
+        raise Error(f"threads must be a whole number of at least 1, not {threads!r}")
+    return None if threads is None else int(threads)

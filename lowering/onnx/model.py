@@ -63,17 +63,10 @@ class OnnxModel:
     ) -> ModuleOp:
         """The nn module. ``shapes`` are logical, whatever layouts the inputs are pinned to."""
         layouts = layouts or {}
-        wanted = [outputs] if isinstance(outputs, str) else outputs
-        wanted = [port.name for port in self.outputs] if wanted is None else list(wanted)
-        if not wanted:
-            raise Error("the model must have at least one output")
-        names = {*self._constants, *(port.name for port in self.inputs)}
-        names.update(name for node in self._nodes for name in node.output if name)
-        _require_known("layouts", layouts, names, "a value of the model")
-        _require_known("outputs", wanted, names, "a value of the model")
+        wanted = self.checked_outputs(layouts, outputs)
         builder = Builder()
         values: dict[str, Tensor | Array | None] = dict(self._constants)
-        for port, shape in zip(self.inputs, self._input_shapes(shapes or {})):
+        for port, shape in zip(self.inputs, self.input_shapes(shapes or {})):
             try:
                 values[port.name] = builder.input(
                     port.name, shape, port.type, layouts.get(port.name)
@@ -84,6 +77,18 @@ class OnnxModel:
         scope.add(self._nodes)
         return builder.finish({name: scope.tensor(name) for name in wanted})
 
+    def checked_outputs(self, layouts: Iterable[str], outputs: Sequence[str] | None) -> list[str]:
+        """The names to return, once they and the pinned ones are known to be values."""
+        wanted = [outputs] if isinstance(outputs, str) else outputs
+        wanted = [port.name for port in self.outputs] if wanted is None else list(wanted)
+        if not wanted:
+            raise Error("the model must have at least one output")
+        names = {*self._constants, *(port.name for port in self.inputs)}
+        names.update(name for node in self._nodes for name in node.output if name)
+        _require_known("layouts", layouts, names, "a value of the model")
+        _require_known("outputs", wanted, names, "a value of the model")
+        return list(dict.fromkeys(wanted))
+
     def _require_operators(self) -> None:
         users: dict[str, list[str]] = {}
         for node in self._library.unsupported(self._nodes):
@@ -93,7 +98,7 @@ class OnnxModel:
             lines = [f"  {operator}: {', '.join(nodes)}" for operator, nodes in users.items()]
             raise UnsupportedError("\n".join(["unsupported operators, with their nodes:", *lines]))
 
-    def _input_shapes(self, shapes: Shapes) -> list[Dims]:
+    def input_shapes(self, shapes: Shapes) -> list[Dims]:
         declared = {port.name: [_symbol(n) for n in port.shape] for port in self.inputs}
         symbols = [name for names in declared.values() for name in names if name]
         choices = dict.fromkeys([*declared, *symbols])
