@@ -9,7 +9,8 @@ One walk in order decides the results of each group, and views and concats follo
 - the results of a reduction, unless only contractions read them.
 
 A contraction gets the attribute ``nn.precision``, which lets its kernel round the operands to 16
-bits, unless one of them may be beyond the range.
+bits, unless one of them may be beyond the range. An attention, whose GPU kernel always rounds, then
+takes bf16, which has the range of f32.
 """
 
 from __future__ import annotations
@@ -103,6 +104,8 @@ class _Narrowing:
         rounds = anchor and anchor.info.dtype.compute is f32 and anchor.value not in self._large
         if rounds and isinstance(anchor, nn.ConvOp | nn.MatmulOp | nn.AttentionOp):
             anchor.attributes["nn.precision"] = TextAttr(self._narrow.name)
+        elif isinstance(anchor, nn.AttentionOp) and anchor.info.dtype.compute is f32:
+            anchor.attributes["nn.precision"] = TextAttr("bf16")
         derived = anchor is None or isinstance(anchor, nn.GenerateOp)
         wanted = not derived or any(map(self._is_activation, op.operands))
         for position, result in enumerate(op.results):

@@ -2,6 +2,8 @@
 
 The scale may be spread over ``q``, ``k`` and the scores. A select against -inf becomes a bias, and
 a select that turns NaN weights into zeros sets ``guarded``. No inner value may have another user.
+
+An ``nn.attention`` for which the target has no kernel is written out in that form instead.
 """
 
 from __future__ import annotations
@@ -14,12 +16,15 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from ..dialects import nn
+from ..dialects.plain_op import add_origin, origin
+from ..dialects.scalar import ScalarBuilder
 from ..runtime import dtypes
 from .patterns import Argument, as_scale, calls, new_map, number, ops_of, private, producer
 from .rewriting import GraphPass, replace
 
 _LARGEST_HEAD = 256
 _MATRIX_HEADS = range(16, 129, 16)
+_NARROW = ({dtypes.f16}, {dtypes.bf16})
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,9 @@ class RecogniseAttention(GraphPass):
     name = "recognise-attention"
 
     def run(self, graph: nn.GraphOp, module: ModuleOp) -> None:
+        for attention in ops_of(graph, nn.AttentionOp):
+            if not _has_kernel(list(attention.operands[:3]), module):
+                _expand(attention)
         if nn.is_disabled(module, "fusion"):
             return
         for op in ops_of(graph, nn.MatmulOp):
@@ -49,8 +57,31 @@ def _has_kernel(operands: list[SSAValue], module: ModuleOp) -> bool:
         return False
     if not target.is_gpu:
         return all(isinstance(size, int) and 0 < size <= _LARGEST_HEAD for size in heads)
-    narrow = nn.module_precision(module) or all(x.dtype.size == 2 for x in tensors)
+    narrow = nn.module_precision(module) or {x.dtype for x in tensors} in _NARROW
     return bool(narrow) and target.sm >= 80 and all(size in _MATRIX_HEADS for size in heads)
+
+
+def _expand(op: nn.AttentionOp) -> None:
+    new_ops: list[nn.TensorOp] = []
+
+    def add(new: nn.TensorOp) -> SSAValue:
+        add_origin(new, origin(op))
+        new_ops.append(new)
+        return new.value
+
+    last, wide, stored = op.info.rank - 1, op.info.dtype.compute, nn.info(op.values).dtype
+    key = add(nn.TransposeOp.infer([op.key], permutation=(*range(last - 1), last, last - 1)))
+    scores = add(nn.MatmulOp.infer([op.query, key], dtype=wide))
+    scores = add(new_map("mul", [scores, op.scale.data], wide))
+    if op.bias is not None:
+        scores = add(new_map("add", [scores, op.bias], wide))
+    weights = add(nn.SoftmaxOp.infer([scores], axes=(last,), dtype=stored))
+    if op.guarded:
+        scalars = ScalarBuilder([stored])
+        (weight,) = scalars.arguments
+        body = scalars.finish(weight.ne(weight).select(0, weight))
+        weights = add(nn.MapOp.infer([weights], dtype=stored, regions=[body]))
+    replace(op, [add(nn.MatmulOp.make([weights, op.values], op.result_types))], new_ops)
 
 
 def _guarded_softmax(weights: SSAValue) -> nn.SoftmaxOp | None:

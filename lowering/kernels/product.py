@@ -156,7 +156,8 @@ def tensor_core_type(group: nn.Group, target: Target) -> DType | None:
     allowed = group.anchor.attributes.get("nn.precision")
     if isinstance(allowed, TextAttr) and group.anchor.info.dtype.compute is dtypes.f32:
         return dtypes.dtype_of(allowed.data)
-    kinds = {nn.info(operand).dtype for operand in group.anchor.operands}
+    # The fourth operand of an attention is added, not multiplied.
+    kinds = {nn.info(operand).dtype for operand in group.anchor.operands[:3]}
     return kinds.pop() if kinds in ({dtypes.f16}, {dtypes.bf16}) else None
 
 

@@ -176,3 +176,20 @@ builtin.module attributes {nn.disable = #nn.texts<["fusion"]>} {
     nn.output %6 names=["y"]
   }
 }
+
+// -----
+
+// An attention whose heads are too large for a kernel is written out, and one that fits stays.
+// CHECK-LABEL: inputs=["wide_heads"
+// CHECK-NEXT: nn.transpose
+// CHECK-NEXT: nn.matmul
+// CHECK: arith.mulf
+// CHECK: nn.softmax
+// CHECK: arith.select
+// CHECK: nn.matmul
+// CHECK-NEXT: nn.attention %1, %1, %1
+nn.graph inputs=["wide_heads", "small"] (%0: !nn.tensor<f32[2, 300]>, %1: !nn.tensor<f32[2, 4]>) {
+  %2 = nn.attention %0, %0, %0 scale=0.5 guarded=1 : !nn.tensor<f32[2, 300]>
+  %3 = nn.attention %1, %1, %1 scale=0.5 : !nn.tensor<f32[2, 4]>
+  nn.output %2, %3 names=["y", "z"]
+}
