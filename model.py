@@ -31,7 +31,8 @@ class Model:
     """Made by ``clathe.compile``. Runs from several threads take turns."""
 
     def __init__(self, queue: cl.CommandQueue, program: Executable | Specialiser) -> None:
-        self.queue = queue
+        # Intel's runtime frees a context although a queue still uses it.
+        self.queue, self._context = queue, queue.context
         fixed = isinstance(program, Executable)
         self.inputs = list(program.plan.inputs if fixed else program.inputs)
         self._outputs = list(program.plan.outputs) if fixed else None

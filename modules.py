@@ -37,7 +37,7 @@ def write_module(module: ModuleOp, path: str | os.PathLike[str]) -> None:
     _require_module(module)
     try:
         with stored_beside(path, pipeline.blobs_of(module)), replacing(Path(path)) as stream:
-            stream.write(f"{module}\n".encode())
+            stream.write(f"{module!s}\n".encode())
     except OSError as error:
         raise Error(f"cannot write {path}: {error}") from None
 

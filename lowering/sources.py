@@ -42,6 +42,8 @@ class ModuleSource:
 def read_module(path: Path) -> ModuleOp:
     try:
         text = path.read_text(encoding="utf-8-sig")
+        if not text.strip():
+            raise Error(f"{path} is empty")
         with diagnostics():
             return Parser(new_context(), text, str(path)).parse_module()
     except (OSError, UnicodeDecodeError, ParseError) as error:

@@ -119,6 +119,10 @@ def checked_queue(queue: object, threads: int | None) -> cl.CommandQueue:
     """A queue of the caller's, if a model can run on it."""
     if not isinstance(queue, cl.CommandQueue):
         raise Error(f"queue must be a pyopencl.CommandQueue, not {type(queue).__name__}")
+    try:
+        _ = queue.context
+    except cl.Error:
+        raise Error("the context of queue has been freed; keep a reference to it") from None
     if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
         raise UnsupportedError("queue runs out of order; pass an in-order one of the same context")
     if _has_more_cores(queue.device, threads):
