@@ -7,7 +7,9 @@ from typing import Any
 
 import clathe
 import numpy as np
+import numpy.typing as npt
 import pyopencl as cl
+import pytest
 from clathe.dialects import nn
 from clathe.dialects.interpreter import Interpreter
 from clathe.dialects.nn.base import concrete
@@ -34,12 +36,34 @@ TOLERANCES = {None: 2e-5, "f16": 8e-3, "bf16": 6e-2}
 """By precision, as a share of a result's greatest finite element, or of 1 if that is greater."""
 
 
-def options_for(configuration: str, device: str) -> dict[str, Any] | None:
-    """None for a CPU's schedules on a GPU, whose private memory cannot hold their tiles."""
+def options_for(configuration: str, device: str) -> dict[str, Any]:
     options = CONFIGURATIONS[configuration]
     if isinstance(options.get("target"), Target) and select(device).target.is_gpu:
-        return None
+        pytest.skip("the tiles of a CPU schedule do not fit in a GPU's private memory")
     return {"device": device, **options}
+
+
+def normal(*shape: int, scale: float = 1, dtype: npt.DTypeLike = np.float32) -> np.ndarray:
+    """Normally distributed values. The same arguments give the same values."""
+    values = np.random.default_rng(shape).standard_normal(shape) * scale
+    return np.asarray(values).astype(dtype)
+
+
+def random_inputs(module: ModuleOp, **sizes: int) -> dict[str, np.ndarray]:
+    """Floats near 1 in size, small integers and bools, in the inputs' physical layouts."""
+    (graph,), random, inputs = nn.graphs(module), np.random.default_rng(0), {}
+    for name, tensor in zip(graph.inputs.data, map(nn.info, graph.body.block.args)):
+        shape, dtype = concrete(tensor.shape, sizes), tensor.dtype
+        if dtype.is_float:
+            values = random.standard_normal(shape)
+        else:
+            values = random.integers(max(dtype.limits[0], -9), min(dtype.limits[1], 9) + 1, shape)
+        inputs[name] = tensor.physical.pack(np.asarray(values).astype(dtype.numpy))
+    return inputs
+
+
+def implementations(model: clathe.Model) -> set[str]:
+    return {node["implementation"] for node in model.report()["nodes"]}
 
 
 def dirty_arena(model: clathe.Model) -> None:
@@ -59,13 +83,20 @@ def assert_close(actual: np.ndarray, expected: np.ndarray, tolerance: float, nam
 
 
 def check(
-    module: ModuleOp, *runs: Arrays, tolerance: float | None = None, **options: Any
+    module: ModuleOp,
+    *runs: Arrays,
+    tolerance: float | None = None,
+    lowered: ModuleOp | None = None,
+    **options: Any,
 ) -> clathe.Model:
-    """Compile once, and compare each run in turn, each on a dirty arena."""
+    """Compile once, and compare each run in turn, on a dirty arena. By default one is random.
+
+    ``lowered`` is the module at a later stage, to be compiled in its place.
+    """
     (graph,) = nn.graphs(module)
-    reference, model = Interpreter(graph), clathe.compile(module, **options)
+    reference, model = Interpreter(graph), clathe.compile(lowered or module, **options)
     tolerance = TOLERANCES[options.get("precision")] if tolerance is None else tolerance
-    for inputs in runs:
+    for inputs in runs or [random_inputs(module)]:
         dirty_arena(model)
         actual, expected = model.run(inputs), reference.run(inputs)
         sizes = bind_sizes(model.inputs, [inputs[port.name].shape for port in model.inputs])
