@@ -207,6 +207,9 @@ class KernelPrinter:
         if function in _INFIX:
             return f"{x[0]} {_INFIX[function]} {x[1]}"
         match function:
+            case "neg" if result.dtype.is_float and self._kernel.lanes.data > 1 and not self._sm:
+                # Across a barrier, Intel's CPU driver gives all lanes the same value for -x.
+                return f"copysign({x[0]}, 0 - copysign({c_types.literal(1, result)}, {x[0]}))"
             case "neg":
                 return f"-{x[0]}"
             case "fma":
