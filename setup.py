@@ -5,4 +5,5 @@ import tempfile
 from setuptools import setup
 
 with tempfile.TemporaryDirectory() as folder:
-    setup(options={"build": {"build_base": folder}})
+    # Naming this script keeps it out of the package, whose folder it shares.
+    setup(script_name="setup.py", options={"build": {"build_base": folder}})

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, cast
+from typing import IO, TYPE_CHECKING, Any, TypeAlias, cast
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -39,6 +39,9 @@ class ModuleSource:
         return module
 
 
+Source: TypeAlias = "ModuleSource | OnnxModel"
+
+
 def read_module(path: Path) -> ModuleOp:
     try:
         text = path.read_text(encoding="utf-8-sig")
@@ -50,7 +53,7 @@ def read_module(path: Path) -> ModuleOp:
         raise Error(f"cannot read {path}: {error}") from None
 
 
-def open_source(source: object) -> ModuleSource | OnnxModel:
+def open_source(source: object) -> Source:
     if isinstance(source, str | os.PathLike):
         path = Path(os.fsdecode(cast(str, source)))
         if path.suffix.lower() == ".xml":
