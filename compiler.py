@@ -98,7 +98,7 @@ def _fallbacks(target: Target) -> Iterator[Target]:
     if target.sm == 90:
         yield replace(target, sm=80)
     if target.sm:
-        yield replace(target, sm=0, local_bytes=min(target.local_bytes, 48 << 10))
+        yield target.portable
 
 
 def _load(

@@ -92,7 +92,8 @@ def configure(
     if features := disabled.union(checked_features(disable)):
         module.attributes["nn.disable"] = TextsAttr(tuple(sorted(features)))
     if target is not None:
-        module.attributes["nn.target"] = TargetAttr(target)
+        portable = "vendor" in features and stage_of(module) in ("import", "graph")
+        module.attributes["nn.target"] = TargetAttr(target.portable if portable else target)
 
 
 def lower_module(module: ModuleOp, to: str) -> None:

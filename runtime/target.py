@@ -32,6 +32,11 @@ class Target:
     def is_gpu(self) -> bool:
         return self.kind == "gpu"
 
+    @property
+    def portable(self) -> Target:
+        """The same without vendor instructions, or more local memory than the device reports."""
+        return replace(self, sm=0, local_bytes=min(self.local_bytes, 48 << 10)) if self.sm else self
+
     def with_cores(self, most: int) -> Target:
         """At most so many cores of a CPU. A GPU stays as it is."""
         if self.is_gpu or most >= self.units:
