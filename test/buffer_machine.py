@@ -5,105 +5,55 @@ Any read of stale or unwritten memory so shows in the results, with no kernels i
 
 from __future__ import annotations
 
-import operator
-
 import numpy as np
 from clathe.dialects import buf, nn
-from clathe.dialects.interpreter import evaluate, port
-from clathe.dialects.nn.base import concrete
-from clathe.runtime import expr
-from clathe.runtime.signature import bind_inputs
-
-_OPERATIONS = {"//": operator.floordiv, "%": operator.mod, "min": np.minimum, "max": np.maximum}
-
-
-def _evaluate(value, variables):
-    """An index expression, on arrays."""
-    total = 0
-    for monomial, term in expr.terms_of(value).items():
-        for atom in monomial:
-            if isinstance(atom, expr.Var):
-                term = term * variables[atom.name]
-            else:
-                sides = (_evaluate(side, variables) for side in (atom.left, atom.right))
-                term = term * _OPERATIONS[atom.kind](*sides)
-        total = total + term
-    return total
-
-
-def _dirty(size):
-    return np.full(size, 0xFF, np.uint8)
-
-
-def _packed(kind, array):
-    return kind.physical.pack(array.astype(kind.dtype.numpy)).flatten()
+from clathe.tools.host_memory import HostMemory, dirty, ops_of
 
 
 class BufferMachine:
     def __init__(self, program):
-        self._program, self._ops = program, list(program.body.block.ops)
-        self._memory = {
-            op: _packed(buf.held(op.result), op.initial.data.array) for op in self._of(buf.StateOp)
-        }
-
-    def _of(self, kind):
-        return [op for op in self._ops if isinstance(op, kind)]
+        self._program, self._state = program, {}
 
     def run(self, inputs):
-        ports = [port(op.key.data, buf.held(op.result)) for op in self._of(buf.InputOp)]
-        arrays, self._sizes = bind_inputs(ports, inputs)
-        self._memory.update(zip(self._of(buf.InputOp), (array.flatten() for array in arrays)))
-        arena = _dirty(self._program.arena_bytes.data)
-        for op in self._of((buf.ConstantOp, buf.OutputOp, buf.AllocOp)):
-            kind = buf.held(op.result)
-            size = expr.evaluate(kind.physical.size(kind.shape), self._sizes) * kind.dtype.size
-            if isinstance(op, buf.ConstantOp):
-                self._memory[op] = _packed(kind, op.data.data.array)
-            else:
-                data = arena[op.offset.data :] if isinstance(op, buf.AllocOp) else _dirty(size)
-                self._memory[op] = data[:size].view(kind.dtype.numpy)
-        for launch in self._of(buf.LaunchOp):
+        self._memory = memory = HostMemory(self._program, inputs)
+        memory.roots.update(self._state)
+        self._state = {op: memory.root(op) for op in ops_of(self._program, buf.StateOp)}
+        arena = dirty(self._program.arena_bytes.data)
+        for op in ops_of(self._program, buf.AllocOp):
+            own = memory.root(op)
+            memory.roots[op] = arena[op.offset.data :][: own.nbytes].view(own.dtype)
+        for launch in ops_of(self._program, buf.LaunchOp):
             self._launch(launch)
-        return {op.key.data: self._read(op.result) for op in self._of(buf.OutputOp)}
+        return self._contents(buf.OutputOp)
 
     @property
     def state(self):
-        return {op.key.data: self._read(op.result) for op in self._of(buf.StateOp)}
+        return self._contents(buf.StateOp)
 
-    def _locate(self, value):
-        place, shape = buf.Place.of(value), concrete(buf.held(value).shape, self._sizes)
-        index = {f"${axis}": i for axis, i in enumerate(np.indices(shape, sparse=True))}
-        addresses = np.broadcast_to(_evaluate(place.address, index | self._sizes), shape)
-        assert (addresses >= 0).all()
-        return self._memory[place.root], addresses
-
-    def _read(self, value):
-        """The logical tensor."""
-        memory, addresses = self._locate(value)
-        return np.asarray(memory[addresses])
+    def _contents(self, kind):
+        return {op.key.data: self._memory.read(op.result) for op in ops_of(self._program, kind)}
 
     def _launch(self, launch):
         """Only what is read pointwise is read before any result is touched."""
-        group = nn.Group(launch.body)
-        targets = [self._locate(value) for value in launch.written]
-        for value, (memory, _) in zip(launch.written, targets):
+        group, memory = nn.Group(launch.body), self._memory
+        assert all((memory.locate(value)[1] >= 0).all() for value in launch.operands)
+        for value in launch.written:
             if buf.held(value).physical.halo or isinstance(group.anchor, nn.ScatterOp):
-                memory[:] = 0
-        early = [self._read(value) for value in launch.reads]
-        for memory, addresses in targets:
-            memory[addresses] = _dirty(memory.itemsize).view(memory.dtype)[0]
-        values = {
-            argument: early[n] if self._is_stored_over(launch, group, n) else self._read(value)
-            for n, (argument, value) in enumerate(zip(group.arguments, launch.reads))
-        }
-        for op in group.ops:
-            values[op.value] = evaluate(op, [values[x] for x in op.operands], self._sizes)
-        for (memory, addresses), result in zip(targets, group.results):
-            memory[addresses] = values[result]
+                memory.locate(value)[0][:] = 0
+        early = [memory.read(value) for value in launch.reads]
+        for value in launch.written:
+            dtype = buf.held(value).dtype
+            memory.write(value, dirty(dtype.size).view(dtype.numpy)[0])
+        operands = [
+            early[n] if self._is_stored_over(launch, group, n) else memory.read(value)
+            for n, value in enumerate(launch.reads)
+        ]
+        for value, result in zip(launch.written, memory.results(launch, operands)):
+            memory.write(value, result)
 
     def _is_stored_over(self, launch, group, operand):
         def bytes_of(value):
-            memory, addresses = self._locate(value)
+            memory, addresses = self._memory.locate(value)
             return memory.ctypes.data + addresses * memory.itemsize
 
         return group.reads_pointwise(operand) and any(

@@ -1,1 +1,236 @@
-def main() -> None: ...
+"""The ``clathe`` command. Each subcommand imports what it needs, so that the rest start quickly."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from ..errors import Error
+from .terminal import as_json, byte_size, note, reporting_errors, say, table, writing
+
+if TYPE_CHECKING:
+    from .workload import Workload
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+Texts = list[str] | None
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+class Format(StrEnum):
+    table = "table"
+    json = "json"
+    html = "html"
+
+
+def _option(flag: str, metavar: str, description: str, *others: str, **limits: Any) -> Any:
+    return Option(flag, *others, metavar=metavar, help=description, **limits)
+
+
+def _open(
+    model: Annotated[Path, Argument(metavar="MODEL", help="An .onnx or .mlir file.")],
+    files: Annotated[Texts, Argument(metavar="INPUT", help="As --input.")] = None,
+    inputs: Annotated[
+        Texts,
+        _option(
+            "--input",
+            "[NAME=]FILE",
+            "An .npz of named inputs, or an .npy. Without any, inputs are random.",
+            "-i",
+        ),
+    ] = None,
+    device: Annotated[
+        str, _option("--device", "DEVICE", "gpu, cpu, or what 'clathe devices' lists.", "-d")
+    ] = "auto",
+    precision: Annotated[str | None, _option("--precision", "TYPE", "f16 or bf16.")] = None,
+    shapes: Annotated[
+        Texts, _option("--shape", "NAME=SIZE", "batch=4, batch=1..8 or x=1x3x224x224.")
+    ] = None,
+    layouts: Annotated[
+        Texts, _option("--layout", "NAME=LAYOUT", "Pin a value's layout, as in x=nhwc.")
+    ] = None,
+    results: Annotated[
+        Texts, _option("--result", "NAME", "A value to return in place of the outputs.", "-r")
+    ] = None,
+    disable: Annotated[
+        Texts, _option("--disable", "FEATURE", "fusion, layouts, sharing or vendor.")
+    ] = None,
+    threads: Annotated[
+        int | None, _option("--threads", "N", "The most CPU cores to use.", min=1)
+    ] = None,
+    compile_for: Annotated[
+        str | None,
+        _option("--compile-for", "TARGET", "Use the schedules of cpu, gpu, sm_80 or sm_90."),
+    ] = None,
+    seed: Annotated[int, _option("--seed", "N", "Of the random inputs.", min=0)] = 0,
+) -> "Workload":
+    from .workload import Options, Workload
+
+    options = Options(
+        inputs=[*(files or ()), *(inputs or ())],
+        device=device,
+        compile_for=compile_for,
+        precision=precision,
+        shapes=shapes or (),
+        layouts=layouts or (),
+        results=results or (),
+        disable=disable or (),
+        threads=threads,
+        seed=seed,
+    )
+    return Workload.open(model, options)
+
+
+def _model_command(command: Callable[..., None]) -> Callable[..., None]:
+    """Registers a command whose first parameter stands for all those of ``_open``."""
+    shared = inspect.signature(_open).parameters
+    _, *own = inspect.signature(command).parameters.values()
+    parameters = [*shared.values(), *own]
+
+    @functools.wraps(command)
+    def with_options(**given: Any) -> None:
+        workload = _open(**{name: given.pop(name) for name in shared})
+        command(workload, **given)
+
+    with_options.__dict__["__signature__"] = inspect.Signature(parameters)
+    with_options.__annotations__ = {each.name: each.annotation for each in parameters}
+    return app.command()(with_options)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        say(f"clathe {version('clathe')}")
+        raise typer.Exit
+
+
+@app.callback()
+def program(
+    _: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Compile neural networks to OpenCL kernels, and run them."""
+
+
+@_model_command
+def run(
+    workload: "Workload",
+    output: Annotated[
+        Path | None, _option("--output", "FILE", "Write the outputs to an .npz or .npy.", "-o")
+    ] = None,
+) -> None:
+    """Run a model once, and summarise or save its outputs."""
+    from . import arrays
+
+    with workload.compile() as model:
+        outputs = model.run(workload.inputs)
+    if output is not None:
+        arrays.write_outputs(output, outputs)
+    print(arrays.summary(outputs))
+
+
+@_model_command
+def bench(
+    workload: "Workload",
+    runs: Annotated[int | None, _option("--runs", "N", "Time so many runs.", "-n", min=1)] = None,
+    seconds: Annotated[float, _option("--seconds", "S", "Else, for so long.", min=0)] = 2,
+    warmup: Annotated[int, _option("--warmup", "N", "Runs that are not timed.", min=0)] = 3,
+    top: Annotated[int | None, _option("--top", "N", "List the slowest nodes only.", min=0)] = None,
+    json: AsJson = False,
+) -> None:
+    """Measure latency, throughput and the time of each node."""
+    from .bench import measure, show
+
+    result = measure(workload, runs, seconds, warmup)
+    if json:
+        print(as_json(result))
+    else:
+        show(result, top)
+
+
+@_model_command
+def check(
+    workload: "Workload",
+    tolerance: Annotated[
+        float | None,
+        _option("--tolerance", "ERROR", "By default 1e-4; 2e-2 in f16, 0.1 in bf16.", min=0),
+    ] = None,
+) -> None:
+    """Name the first node that differs from the reference interpreter."""
+    from .check import check, show
+
+    verdict = check(workload, tolerance)
+    show(verdict)
+    if verdict.fault:
+        raise typer.Exit(1)
+
+
+@_model_command
+def explain(
+    workload: "Workload",
+    output: Annotated[Path | None, _option("--output", "FILE", "Write to a file.", "-o")] = None,
+    form: Annotated[
+        Format | None, Option("--format", help="By default as the file's suffix says, or a table.")
+    ] = None,
+    times: Annotated[bool, Option(help="Time the nodes. Without, no device is needed.")] = True,
+) -> None:
+    """Show the execution graph: layouts, copies, memory and kernels."""
+    from .explain import as_table, describe
+
+    suffixes = {".json": Format.json, ".html": Format.html, ".htm": Format.html}
+    form = form or suffixes.get(output.suffix.lower() if output else "", Format.table)
+    report = describe(workload, times)
+    if form is Format.html:
+        from .page import as_page
+
+        text = as_page(report)
+    else:
+        text = as_json(report) if form is Format.json else as_table(report, output is not None)
+    if output is None:
+        print(text)
+        return
+    with writing(output) as stream:
+        stream.write(f"{text}\n".encode())
+    note(f"Wrote {output}.")
+
+
+@app.command()
+def devices(json: AsJson = False) -> None:
+    """List the OpenCL devices, the best first."""
+    from ..runtime.devices import HOW_TO_GET_ONE, devices
+
+    found = [
+        {
+            "id": device.id,
+            "name": device.name,
+            "platform": device.platform,
+            "driver": device.handle.driver_version.strip(),
+            "units": device.target.units,
+            "memory_bytes": device.handle.global_mem_size,
+        }
+        for device in devices()
+    ]
+    if json:
+        print(as_json(found))
+    elif found:
+        rows = ([*list(d.values())[:-1], byte_size(int(d["memory_bytes"]))] for d in found)
+        print(table(["device", "name", "platform", "driver", ">units", ">memory"], rows))
+    if not found:
+        raise Error(f"no OpenCL device was found. {HOW_TO_GET_ONE}")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    with reporting_errors("clathe"):
+        app(arguments, prog_name="clathe")

@@ -1,0 +1,267 @@
+"""Finds where a compiled model leaves the reference interpreter.
+
+The model runs on the device a node at a time, on its real arena, which starts as NaN. The host
+keeps a copy of all that each node wrote, in memory that nothing shares. A node is right if it
+wrote what the interpreter computes from those copies, so rounding does not add up along the way.
+If one is wrong, a second run looks for a node that overwrote its operands in between.
+
+If all nodes are right and the outputs are not, the program itself is at fault. The interpreter
+then runs the graph after each pass, and the first pass to change the outputs is named.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyopencl as cl
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import OpResult, SSAValue
+
+from ..dialects import buf, nn
+from ..dialects.interpreter import Interpreter
+from ..dialects.plain_op import origin
+from ..errors import Error
+from ..lowering import pipeline
+from ..model import Model
+from ..runtime.dtypes import Array
+from ..runtime.executable import raw_bytes
+from ..runtime.plan import Node
+from .comparison import Difference, Value, compare, first_departure
+from .host_memory import HostMemory, dirty, ops_of
+from .terminal import say, table
+from .workload import Workload
+
+TOLERANCES = {"f32": 1e-4, "f16": 2e-2, "bf16": 1e-1}
+
+
+@dataclass(frozen=True)
+class Fault:
+    node: str
+    kind: str
+    original_names: tuple[str, ...]
+    cause: str
+    difference: Difference
+
+
+@dataclass(frozen=True)
+class Verdict:
+    tolerance: float
+    nodes: int
+    outputs: Mapping[str, Difference]
+    fault: Fault | None
+
+
+@dataclass
+class _Run:
+    values: list[Value] = field(default_factory=list[Value])
+    results: dict[str, Array] = field(default_factory=dict[str, Array])
+    """The outputs and the new state."""
+    makers: dict[str, list[Value]] = field(default_factory=dict[str, list[Value]])
+
+    def differences(self, reference: _Run) -> dict[str, Difference]:
+        shared = (name for name in reference.results if name in self.results)
+        return {name: compare(self.results[name], reference.results[name]) for name in shared}
+
+    def fault(self, reference: _Run, before: _Run, tolerance: float, cause: str) -> Fault | None:
+        """If the results are wrong, the node at which this run left the one ``before`` it."""
+        wrong = {n: d for n, d in self.differences(reference).items() if d.exceeds(tolerance)}
+        if not wrong:
+            return None
+        makers = [value for name in wrong for value in self.makers.get(name, ())]
+        if found := first_departure(self.values, makers, before.values, tolerance):
+            value, difference = found
+            return Fault(value.node, value.kind, value.original_names, cause, difference)
+        name, difference = next(iter(wrong.items()))
+        return Fault(name, "output", makers[-1].original_names if makers else (), cause, difference)
+
+
+def check(workload: Workload, tolerance: float | None = None) -> Verdict:
+    graphs = nn.graphs(workload.module)
+    if len(graphs) != 1:
+        raise Error("the reference needs a model, or one graph from before the buffer stage")
+    module = workload.lower("buffer")
+    if tolerance is None:
+        tolerance = _default_tolerance(workload.module, nn.module_precision(module))
+    reference = _interpret(workload.module, workload.inputs)
+    with workload.compile(module) as model:
+        device = _Device(model, buf.programs(module)[0], workload.inputs)
+        run, fault = device.check(tolerance)
+    outputs = run.differences(reference)
+    if fault is None and any(each.exceeds(tolerance) for each in outputs.values()):
+        fault = _blame_pass(workload, reference, run, tolerance)
+    return Verdict(tolerance, len(device.launches), outputs, fault)
+
+
+def show(verdict: Verdict) -> None:
+    rows = (
+        [name, f"{d.error:.2g}", "differs" if d.exceeds(verdict.tolerance) else "ok"]
+        for name, d in verdict.outputs.items()
+    )
+    print(table(["output", ">error", "result"], rows), end="\n\n")
+    if (fault := verdict.fault) is None:
+        say(f"All {verdict.nodes} nodes and the outputs match within {verdict.tolerance:g}.")
+        return
+    say(f"First node that differs: {fault.node} ({fault.kind})")
+    say(f"  source nodes   {', '.join(fault.original_names) or 'none'}")
+    say(f"  cause          {fault.cause}")
+    say(f"  error          {fault.difference.error:.3g}; the tolerance is {verdict.tolerance:g}")
+    say(f"  worst element  {fault.difference.worst}")
+
+
+def _default_tolerance(module: ModuleOp, precision: str | None) -> float:
+    """That of the narrowest type in the model."""
+    stored = {op.info.dtype.name for op in module.walk() if isinstance(op, nn.TensorOp)}
+    return max(TOLERANCES.get(name or "", TOLERANCES["f32"]) for name in (precision, *stored))
+
+
+def _state(key: str) -> str:
+    return f"state {key!r}"
+
+
+def _interpret(module: ModuleOp, inputs: Mapping[str, Array]) -> _Run:
+    (graph,) = nn.graphs(module)
+    recorded: dict[SSAValue, Value] = {}
+
+    def known(values: Iterable[SSAValue]) -> list[Value]:
+        return [recorded[value] for value in values if value in recorded]
+
+    def observe(value: SSAValue, array: Array) -> None:
+        assert isinstance(value, OpResult)
+        op = value.op
+        group = nn.Group(op.body) if isinstance(op, nn.FusedOp) else None
+        kind = group.kind if group else op.kind_name if isinstance(op, nn.TensorOp) else op.name
+        names = (group and group.anchor and origin(group.anchor)) or origin(op) or (kind,)
+        recorded[value] = Value(names[0], kind, tuple(origin(op)), array, known(op.operands))
+
+    interpreter = Interpreter(graph)
+    results = interpreter.run(inputs, observe)
+    results |= {_state(key): array for key, array in interpreter.state.items()}
+    ends = dict(zip(graph.output.names.data, graph.output.values))
+    assigns = (op for op in graph.body.block.ops if isinstance(op, nn.AssignOp))
+    ends |= {_state(op.key.data): op.input for op in assigns}
+    return _Run(list(recorded.values()), results, {n: known([v]) for n, v in ends.items()})
+
+
+def _blame_pass(workload: Workload, reference: _Run, run: _Run, tolerance: float) -> Fault | None:
+    module, before = workload.lower(pipeline.stage_of(workload.module)), reference
+    for each in pipeline.passes_between(module, "layout"):
+        with pipeline.diagnostics():
+            each.apply(pipeline.new_context(), module)
+        after = _interpret(module, workload.inputs)
+        cause = f"the outputs first change in the pass {each.name}"
+        if fault := after.fault(reference, before, tolerance, cause):
+            return fault
+        before = after
+    cause = (
+        "the graph is right up to the buffer stage, and each kernel is right on its own operands: "
+        "memory is shared wrongly, or rounding adds up"
+    )
+    return run.fault(reference, before, tolerance, cause)
+
+
+class _Device:
+    """Runs a model node by node, and reads any view of its program back from the device."""
+
+    def __init__(self, model: Model, program: buf.ProgramOp, inputs: Mapping[str, Array]) -> None:
+        self._model, self._executable = model, model.executable
+        self.launches = {op.label.data: op for op in ops_of(program, buf.LaunchOp)}
+        self._copies, self._fetched = HostMemory(program, inputs), HostMemory(program, inputs)
+        self._ports = [*ops_of(program, buf.InputOp), *ops_of(program, buf.OutputOp)]
+        self._homes: dict[buf.RootOp, tuple[cl.Buffer, int]] = {
+            op: (self._executable.allocate(self._copies.root(op).nbytes), 0) for op in self._ports
+        }
+        for number, state in enumerate(ops_of(program, buf.StateOp)):
+            self._homes[state] = self._executable.memory("state", number), 0
+        for alloc in ops_of(program, buf.AllocOp):
+            offset = alloc.offset.data if alloc.offset else 0
+            self._homes[alloc] = self._executable.memory("arena"), offset
+        self._written: dict[buf.RootOp, dict[SSAValue, Value]] = {}
+
+    def check(self, tolerance: float) -> tuple[_Run, Fault | None]:
+        run, copies = _Run(), self._copies
+        wrong: list[tuple[Node, Difference]] = []
+
+        def after(node: Node, launch: buf.LaunchOp) -> None:
+            if wrong:
+                return
+            expected = copies.results(launch, [copies.read(value) for value in launch.reads])
+            reads = list(self._sources(launch).values())
+            for memory, wanted in zip(launch.written, expected):
+                actual = self._read(memory)
+                if (difference := compare(actual, wanted)).exceeds(tolerance):
+                    wrong.append((node, difference))
+                    return
+                copies.write(memory, actual)
+                names = tuple(origin(launch))
+                run.values.append(
+                    Value(launch.label.data, node.report["kind"], names, actual, reads)
+                )
+                self._written.setdefault(buf.Place.of(memory).root, {})[memory] = run.values[-1]
+
+        self._run(after)
+        for op in self._homes:
+            if isinstance(op, buf.OutputOp | buf.StateOp):
+                is_output, array = isinstance(op, buf.OutputOp), self._read(op.result)
+                name = op.key.data if is_output else _state(op.key.data)
+                run.results[name] = buf.held(op.result).physical.pack(array) if is_output else array
+                run.makers[name] = list(self._written.get(op, {}).values())
+        if not wrong:
+            return run, None
+        node, difference = wrong[0]
+        cause = f"its kernel, by the implementation {node.report['implementation']}, is wrong"
+        return run, self._overwriter(node) or _fault(node, cause, difference)
+
+    def _overwriter(self, victim: Node) -> Fault | None:
+        """The first node that changes an operand of the victim after it was written."""
+        reader = self.launches[victim.report["name"]]
+        operands, watched = self._sources(reader), dict[SSAValue, Array]()
+        faults: list[Fault | None] = []
+
+        def after(node: Node, launch: buf.LaunchOp) -> None:
+            if launch is reader:
+                faults.append(None)
+            for memory, array in () if faults else watched.items():
+                if (difference := compare(self._read(memory), array)).exceeds(0):
+                    cause = (
+                        f"it overwrites the result of {operands[memory].node}, which "
+                        f"{reader.label.data} has yet to read"
+                    )
+                    faults.append(_fault(node, cause, difference))
+            watched.update({x: self._read(x) for x in launch.written if x in operands})
+
+        self._run(after)
+        return faults[0]
+
+    def _sources(self, launch: buf.LaunchOp) -> dict[SSAValue, Value]:
+        """What has been written so far to the memory that a launch reads."""
+        written = (self._written.get(buf.Place.of(value).root, {}) for value in launch.reads)
+        return {memory: value for parts in written for memory, value in parts.items()}
+
+    def _run(self, after: Callable[[Node, buf.LaunchOp], None]) -> None:
+        executable, queue = self._executable, self._model.queue
+        self._model.reset_state()
+        arena = executable.memory("arena")
+        cl.enqueue_copy(queue, arena, dirty(arena.size))
+        for op in self._ports:
+            data = self._copies.root(op)
+            if data.size:
+                start = raw_bytes(data) if isinstance(op, buf.InputOp) else dirty(data.nbytes)
+                cl.enqueue_copy(queue, self._homes[op][0], start)
+        executable.bind([self._homes[op] for op in self._ports], self._copies.sizes)
+        executable.enqueue_by_node(
+            queue, lambda node, _: after(node, self.launches[node.report["name"]])
+        )
+
+    def _read(self, value: SSAValue) -> Array:
+        memory, addresses = self._fetched.locate(value)
+        if memory.size:
+            buffer, offset = self._homes[buf.Place.of(value).root]
+            cl.enqueue_copy(self._model.queue, raw_bytes(memory), buffer, src_offset=offset)
+        return np.asarray(memory[addresses])
+
+
+def _fault(node: Node, cause: str, difference: Difference) -> Fault:
+    report = node.report
+    return Fault(report["name"], report["kind"], (*report["original_names"],), cause, difference)

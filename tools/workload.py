@@ -1,0 +1,144 @@
+"""A model with the options and the inputs that a command was given."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from .. import compiler
+from ..dialects import buf, nn
+from ..dialects.interpreter import port as port_of
+from ..dialects.layout import Layout
+from ..errors import Error
+from ..lowering.pipeline import stage_of
+from ..lowering.sources import ModuleSource, open_source, parse_shapes
+from ..runtime import devices
+from ..runtime.dtypes import Array
+from ..runtime.signature import Port, bind_inputs, bind_sizes
+from ..specialiser import free_dimensions
+from . import arrays
+from .options import parse_features, parse_layouts, symbols, whole_shapes
+from .terminal import note
+
+if TYPE_CHECKING:
+    from ..model import Model
+
+
+@dataclass(frozen=True)
+class Options:
+    """As the command line spells them."""
+
+    inputs: Sequence[str] = ()
+    device: str = "auto"
+    compile_for: str | None = None
+    precision: str | None = None
+    shapes: Sequence[str] = ()
+    layouts: Sequence[str] = ()
+    results: Sequence[str] = ()
+    disable: Sequence[str] = ()
+    threads: int | None = None
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    module: ModuleOp
+    """As it was read or imported. Nothing changes it."""
+    inputs: Mapping[str, Array]
+    options: Options
+
+    @staticmethod
+    def open(path: Path, options: Options) -> Workload:
+        shapes, layouts = parse_shapes(options.shapes), parse_layouts(options.layouts)
+        source = open_source(path)
+        is_module = isinstance(source, ModuleSource)
+        declared = _ports(source.module) if is_module else source.inputs
+        given = arrays.read_inputs(options.inputs, declared) if options.inputs else None
+        shapes = whole_shapes(declared, shapes)
+        if given is not None and not is_module:
+            shapes = _shapes_from(given, declared, shapes, layouts)
+        if not is_module and (free := free_dimensions(declared, shapes)):
+            ones = ", ".join(f"{name}=1" for name in free)
+            note(f"Taking {ones}; give other sizes with --shape NAME=SIZE.")
+            shapes |= dict.fromkeys(free, 1)
+        module = source.build(shapes, layouts, list(options.results) or None)
+        ports = _ports(module)
+        if given is None:
+            given = arrays.random_inputs(module, ports, options.seed)
+            if ports:
+                drawn = (replace(port, shape=given[port.name].shape) for port in ports)
+                note(f"Using random inputs: {', '.join(map(repr, drawn))}.")
+        checked, _ = bind_inputs(ports, given)
+        return Workload(path.name, module, {p.name: x for p, x in zip(ports, checked)}, options)
+
+    def lower(self, to: str, for_device: bool = True) -> ModuleOp:
+        """A new module, compiled for the device unless its target is given or already decided."""
+        options, target = self.options, self.options.compile_for
+        stage = stage_of(self.module)
+        undecided = stage == "import" or (
+            stage == "graph" and "nn.target" not in self.module.attributes
+        )
+        if target is None and undecided and (for_device or options.device != "auto"):
+            target = devices.select(options.device)
+        return compiler.lower(
+            self.module,
+            to=to,
+            target=target,
+            precision=options.precision,
+            threads=options.threads if undecided else None,
+            disable=parse_features(options.disable),
+        )
+
+    def compile(self, lowered: ModuleOp | None = None) -> Model:
+        """``lowered`` is a result of ``lower``, to go on from."""
+        options = self.options
+        return compiler.compile(
+            self.module if lowered is None else lowered,
+            device=options.device,
+            target=options.compile_for,
+            precision=options.precision,
+            threads=options.threads,
+            disable=parse_features(options.disable),
+        )
+
+
+def _ports(module: ModuleOp) -> list[Port]:
+    """The inputs of a module at any stage."""
+    ports = [
+        port_of(name, nn.info(argument))
+        for graph in nn.graphs(module)
+        for name, argument in zip(graph.inputs.data, graph.body.block.args)
+    ]
+    inputs = (op for op in module.walk() if isinstance(op, buf.InputOp))
+    return ports + [port_of(op.key.data, buf.held(op.result)) for op in inputs]
+
+
+def _shapes_from(
+    given: Mapping[str, Array],
+    ports: Sequence[Port],
+    shapes: Mapping[str, Any],
+    layouts: Mapping[str, str],
+) -> dict[str, Any]:
+    """``shapes``, and the sizes that it leaves to the arrays."""
+    found, free = dict(shapes), free_dimensions(ports, shapes)
+    for port in ports:
+        shape, names = given[port.name].shape, symbols(port)
+        unranked = bool(shape) and not port.shape
+        if port.name in shapes or not (unranked or set(names) & set(free)):
+            continue
+        if port.name in layouts:
+            layout = Layout.parse(layouts[port.name])
+            if not layout.is_order or layout.rank != len(shape):
+                raise Error(f"to pin {port!r} to {layout}, give its shape with --shape")
+            shape = tuple(extent for _, extent in sorted(zip(layout.order, shape)))
+        sizes = {} if unranked else bind_sizes([port], [shape])
+        if set(names) <= set(free):
+            found[port.name] = shape
+        else:
+            found |= {name: size for name, size in sizes.items() if name in free}
+    return found
