@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,9 +16,12 @@ from ..dialects.interpreter import port
 from ..dialects.plain_op import origin
 from ..dialects.weights import Blob
 from ..errors import Error
+from ..runtime import expr
 from ..runtime.dtypes import Array
 from ..runtime.expr import Dims
 from ..runtime.plan import Address, Constant, Launch, Node, Plan, Region
+from ..runtime.signature import Port
+from .opencl.chains import Link, counter_bytes, print_chain
 from .opencl.printer import print_kernels
 
 _KERNELS_IN_A_PROGRAM = 4
@@ -25,10 +29,14 @@ _MOST_PROGRAMS = 16
 _REGIONS: dict[type, Region] = {
     buf.InputOp: "input",
     buf.OutputOp: "output",
-    buf.ConstantOp: "constant",
     buf.StateOp: "state",
     ocl.FaultsOp: "faults",
 }
+_BUNDLE_ALIGNMENT = 256
+_WARM_AHEAD = 2
+"""A launch of a chain fetches the weights of the one that comes so many later."""
+_WARM_BYTES, _WARM_BYTES_EACH = 8 << 20, 128 << 10
+"""Beyond the first, a constant is taken for a table of which little is read."""
 
 
 def export_plan(module: ModuleOp, sm: int) -> Plan:
@@ -36,65 +44,150 @@ def export_plan(module: ModuleOp, sm: int) -> Plan:
     programs = ocl.programs(module)
     if len(programs) != 1:
         raise Error(f"a module must hold exactly one graph or program, not {len(programs)}")
-    ops, kernels = list(programs[0].body.block.ops), ocl.kernels(module)
-    starts: dict[SSAValue, Address] = {}
-    counts = dict.fromkeys(_REGIONS.values(), 0)
-    for op in ops:
-        if isinstance(op, buf.AllocOp):
-            starts[op.result] = Address("arena", 0, op.offset.data if op.offset else 0)
-        elif isinstance(op, buf.RootOp):
-            region = _REGIONS[type(op)]
-            starts[op.result] = Address(region, counts[region], 0)
-            counts[region] += 1
+    return _Exporter(programs[0], ocl.kernels(module), sm).plan()
 
-    def launch(op: ocl.LaunchOp) -> Launch:
-        places = zip((starts[memory] for memory in op.memory), op.offsets.data)
-        pointers = tuple(Address(at.region, at.number, at.offset + offset) for at, offset in places)
-        lanes = kernels[op.kernel.data].lanes.data
-        return Launch(
-            op.kernel.data, lanes, op.tiles.data, pointers, op.sizes.data if op.sizes else ()
+
+class _Exporter:
+    def __init__(self, program: ocl.ProgramOp, kernels: dict[str, ocl.KernelOp], sm: int) -> None:
+        self._program, self._kernels, self._sm = program, kernels, sm
+        self._ops = list(program.body.block.ops)
+        self._starts: dict[SSAValue, Address] = {}
+        self._constants: list[Constant] = []
+        self._sources: list[str] = []
+        self._launches: list[Launch] = []
+        self._alone: dict[ocl.LaunchOp, Launch] = {}
+        self._counter_bytes = 0
+        counts = dict.fromkeys(_REGIONS.values(), 0)
+        for op in self._ops:
+            if isinstance(op, buf.AllocOp):
+                self._starts[op.result] = Address("arena", 0, op.offset.data if op.offset else 0)
+            elif isinstance(op, buf.RootOp) and (region := _REGIONS.get(type(op))):
+                self._starts[op.result] = Address(region, counts[region], 0)
+                counts[region] += 1
+
+    def plan(self) -> Plan:
+        ops, program = self._ops, self._program
+        for op in ops:
+            if isinstance(op, ocl.ChainOp):
+                self._add_chain(op)
+            for launch in op.launches if isinstance(op, ocl.NodeOp) else ():
+                self._add_launch(launch)
+        nodes = [op for op in program.walk() if isinstance(op, ocl.NodeOp)]
+        faults = {
+            offset: node.label.data
+            for node in nodes
+            for launch in node.launches
+            for memory, offset in zip(launch.memory, launch.offsets.data)
+            if isinstance(memory.owner, ocl.FaultsOp)
+        }
+        used = {launch.kernel for launch in self._launches}
+        bodies = [kernel for key, kernel in self._kernels.items() if key in used]
+        pieces = min(math.ceil(len(bodies) / _KERNELS_IN_A_PROGRAM), _MOST_PROGRAMS)
+        self._sources += [print_kernels(bodies[piece::pieces], self._sm) for piece in range(pieces)]
+        return Plan(
+            programs=self._sources,
+            inputs=self._ports(buf.InputOp),
+            outputs=self._ports(buf.OutputOp),
+            constants=self._constants,
+            state={
+                op.key.data: _pack(op.initial.data, buf.held(op.result))
+                for op in ops
+                if isinstance(op, buf.StateOp)
+            },
+            nodes=[
+                Node(_report(op, nodes), tuple(self._alone[x] for x in op.launches)) for op in nodes
+            ],
+            launches=self._launches,
+            arena_bytes=program.arena_bytes.data,
+            counter_bytes=self._counter_bytes,
+            checked=[faults[offset] for offset in sorted(faults)],
+            summary={
+                "launches": len(self._launches),
+                "copies": sum(op.kind.data == "reorder" for op in nodes),
+                "arena_bytes": program.arena_bytes.data,
+                "peak_live_bytes": program.peak_live_bytes.data,
+                "buffers": _buffers(ops, nodes),
+            },
         )
 
-    described = [op for op in ops if isinstance(op, ocl.NodeOp)]
-    nodes = [Node(_report(op, described), tuple(map(launch, _launches(op)))) for op in described]
-    faults = {
-        pointer.offset: node.report["name"]
-        for node in nodes
-        for each in node.launches
-        for pointer in each.pointers
-        if pointer.region == "faults"
-    }
-    bodies = list(kernels.values())
-    pieces = min(math.ceil(len(bodies) / _KERNELS_IN_A_PROGRAM), _MOST_PROGRAMS)
-    return Plan(
-        programs=[print_kernels(bodies[piece::pieces], sm) for piece in range(pieces)],
-        inputs=[
-            port(op.key.data, buf.held(op.result)) for op in ops if isinstance(op, buf.InputOp)
-        ],
-        outputs=[
-            port(op.key.data, buf.held(op.result)) for op in ops if isinstance(op, buf.OutputOp)
-        ],
-        constants=[_constant(op) for op in ops if isinstance(op, buf.ConstantOp)],
-        state={
-            op.key.data: _pack(op.initial.data, buf.held(op.result))
-            for op in ops
-            if isinstance(op, buf.StateOp)
-        },
-        nodes=nodes,
-        arena_bytes=programs[0].arena_bytes.data,
-        checked=[faults[offset] for offset in sorted(faults)],
-        summary={
-            "launches": sum(len(node.launches) for node in nodes),
-            "copies": sum(op.kind.data == "reorder" for op in described),
-            "arena_bytes": programs[0].arena_bytes.data,
-            "peak_live_bytes": programs[0].peak_live_bytes.data,
-            "buffers": _buffers(ops, described),
-        },
-    )
+    def _ports(self, kind: type[buf.InputOp | buf.OutputOp]) -> list[Port]:
+        return [port(op.key.data, buf.held(op.result)) for op in self._ops if isinstance(op, kind)]
+
+    def _add_constant(self, constant: Constant) -> Address:
+        self._constants.append(constant)
+        return Address("constant", len(self._constants) - 1, 0)
+
+    def _add_launch(self, op: ocl.LaunchOp) -> None:
+        pointers: list[Address] = []
+        for memory, offset in zip(op.memory, op.offsets.data):
+            if isinstance(memory.owner, buf.ConstantOp) and memory not in self._starts:
+                self._starts[memory] = self._add_constant(_constant(memory.owner))
+            pointers.append(
+                replace(self._starts[memory], offset=self._starts[memory].offset + offset)
+            )
+        lanes, sizes = self._kernels[op.kernel.data].lanes.data, op.sizes.data if op.sizes else ()
+        self._alone[op] = Launch(op.kernel.data, lanes, op.tiles.data, tuple(pointers), sizes)
+        self._launches.append(self._alone[op])
+
+    def _add_chain(self, chain: ocl.ChainOp) -> None:
+        """Its constants lie in one buffer, in the order in which they are first read."""
+        launches = chain.launches
+        places: dict[buf.ConstantOp, int] = {}
+        ends = [0]
+        size = 0
+        for tables in (False, True):
+            for launch in launches:
+                for root in (memory.owner for memory in launch.memory):
+                    if isinstance(root, buf.ConstantOp) and root not in places:
+                        needed = buf.held(root.result).bytes
+                        if (needed > _WARM_BYTES) == tables:
+                            places[root], size = size, size + needed + -needed % _BUNDLE_ALIGNMENT
+                ends += [size] * (not tables)
+        arguments = [Address("counters", 0, 0), self._add_constant(_bundle(places, size))]
+
+        def pointer(memory: SSAValue, offset: int) -> tuple[int, int]:
+            if isinstance(memory.owner, buf.ConstantOp):
+                return 1, places[memory.owner] + offset
+            whole = replace(self._starts[memory], offset=0)
+            if whole not in arguments:
+                arguments.append(whole)
+            return arguments.index(whole), self._starts[memory].offset + offset
+
+        links: list[Link] = []
+        warmed = ends[1]
+        for number, op in enumerate(launches):
+            tiles, wanted = (
+                expr.upper(op.tiles.data),
+                ends[min(number + _WARM_AHEAD + 1, len(launches))],
+            )
+            each = min((wanted - warmed) // tiles // 128 * 128, _WARM_BYTES_EACH)
+            pointers = list(map(pointer, op.memory, op.offsets.data))
+            waits = op.waits.data if op.waits else ()
+            links.append(
+                Link(self._kernels[op.kernel.data], tiles, pointers, waits, (warmed, each))
+            )
+            warmed += each * tiles
+        self._sources.append(print_chain(chain.key.data, links, len(arguments), self._sm))
+        self._counter_bytes = max(self._counter_bytes, counter_bytes(len(links)))
+        # Elsewhere, nothing promises that a waiting group lets the others go on.
+        groups = chain.groups.data if self._sm else 1
+        lanes = links[0].kernel.lanes.data
+        whole = Launch(chain.key.data, lanes, groups, tuple(arguments), (0, len(links)))
+        self._launches.append(whole)
+        self._alone |= {op: replace(whole, sizes=(i, i + 1)) for i, op in enumerate(launches)}
 
 
-def _launches(node: ocl.NodeOp) -> list[ocl.LaunchOp]:
-    return [op for op in node.body.block.ops if isinstance(op, ocl.LaunchOp)]
+def _bundle(places: dict[buf.ConstantOp, int], size: int) -> Constant:
+    parts = [(offset, _constant(op)) for op, offset in places.items()]
+
+    def pack() -> Array:
+        whole = np.zeros(size, np.uint8)
+        for offset, part in parts:
+            data = part.pack().reshape(-1).view(np.uint8)
+            whole[offset : offset + data.size] = data
+        return whole
+
+    return Constant(tuple((offset, part.key) for offset, part in parts), pack)
 
 
 def _pack(blob: Blob, tensor: nn.TensorInfo) -> Array:
@@ -123,7 +216,7 @@ def _report(op: ocl.NodeOp, nodes: list[ocl.NodeOp]) -> dict[str, Any]:
         "layout": op.layout.data,
         "precision": op.precision.data,
         "after": [nodes[number].label.data for number in op.after.data],
-        "kernels": [launch.kernel.data for launch in _launches(op)],
+        "kernels": [launch.kernel.data for launch in op.launches],
         **({"reason": op.reason.data} if op.reason else {}),
     }
 
@@ -132,7 +225,7 @@ def _buffers(ops: list[Any], nodes: list[ocl.NodeOp]) -> list[dict[str, Any]]:
     """Each allocation of the arena, with the first and the last node that uses it."""
     users: dict[SSAValue, list[int]] = {}
     for number, node in enumerate(nodes):
-        for launch in _launches(node):
+        for launch in node.launches:
             for memory in launch.memory:
                 users.setdefault(memory, []).append(number)
     return [

@@ -24,12 +24,53 @@ Binding = tuple[cl.Buffer, int]
 class _Step:
     launch: Launch
     kernel: cl.Kernel
-    group: tuple[int]
-    items: tuple[int] = (0,)
+    items: int = 0
+
+
+class _Sequence:
+    """Launches with their arguments set. Only inputs, outputs and sizes are bound anew."""
+
+    def __init__(self, owner: Executable, launches: Sequence[Launch]) -> None:
+        self.steps = [_Step(launch, owner.kernel(launch.kernel)) for launch in launches]
+        self._varying: list[tuple[cl.Kernel, int, int, int]] = []
+        self._sizes: Mapping[str, int] | None = None
+        self._bound: Sequence[Binding] = ()
+        for step in self.steps:
+            for slot, pointer in enumerate(step.launch.pointers):
+                if pointer.region in ("input", "output"):
+                    port = pointer.number + len(owner.plan.inputs) * (pointer.region == "output")
+                    self._varying.append((step.kernel, 2 * slot, port, pointer.offset))
+                else:
+                    step.kernel.set_arg(2 * slot, owner.memory(pointer.region, pointer.number))
+                    step.kernel.set_arg(2 * slot + 1, struct.pack("q", pointer.offset))
+
+    def bind(self, ports: Sequence[Binding], sizes: Mapping[str, int]) -> None:
+        before = self._bound
+        for kernel, position, port, offset in self._varying:
+            buffer, start = ports[port]
+            if not before or before[port][0] is not buffer:
+                kernel.set_arg(position, buffer)
+            if not before or before[port][1] != start:
+                kernel.set_arg(position + 1, struct.pack("q", start + offset))
+        self._bound = ports
+        if sizes == self._sizes:
+            return
+        for step in self.steps:
+            launch = step.launch
+            step.items = max(expr.evaluate(launch.tiles, sizes), 0) * launch.lanes
+            for position, size in enumerate(launch.sizes, 2 * len(launch.pointers)):
+                step.kernel.set_arg(position, struct.pack("i", expr.evaluate(size, sizes)))
+        self._sizes = dict(sizes)
+
+    def enqueue(self, queue: cl.CommandQueue) -> list[cl.Event]:
+        launch = cl.enqueue_nd_range_kernel
+        return [
+            launch(queue, s.kernel, (s.items,), (s.launch.lanes,)) for s in self.steps if s.items
+        ]
 
 
 class Executable:
-    """Not for two threads at a time. Only inputs, outputs and sizes are bound anew for a run."""
+    """Not for two threads at a time."""
 
     def __init__(self, plan: Plan, queue: cl.CommandQueue) -> None:
         self.plan, self.queue = plan, queue
@@ -40,18 +81,16 @@ class Executable:
             "state": [self._upload(initial) for initial in plan.state.values()],
             "arena": [self.allocate(plan.arena_bytes)],
             "faults": [self._upload(np.zeros(len(plan.checked), np.int32))],
+            "counters": [self._upload(np.zeros(plan.counter_bytes, np.uint8))],
         }
         programs = build_all(self._context, queue.device, plan.programs)
-        homes = {name: program for program in programs for name in program.kernel_names.split(";")}
-        self._steps: list[list[_Step]] = []
-        self._varying: list[tuple[cl.Kernel, int, int, int]] = []
-        for node in plan.nodes:
-            self._steps.append(
-                [self._prepare(launch, homes[launch.kernel]) for launch in node.launches]
-            )
-        self._sizes: Mapping[str, int] | None = None
-        self._bound: list[Binding | None] = [None] * (len(plan.inputs) + len(plan.outputs))
-        self._replay: list[tuple[cl.Kernel, tuple[int], tuple[int]]] = []
+        self._programs = {name: each for each in programs for name in each.kernel_names.split(";")}
+        self._whole = _Sequence(self, plan.launches)
+        self._by_node: list[_Sequence] = []
+        self._bound: tuple[Sequence[Binding], Mapping[str, int]] = (), {}
+
+    def kernel(self, name: str) -> cl.Kernel:
+        return cl.Kernel(self._programs[name], name)
 
     def allocate(self, size: int) -> cl.Buffer:
         if size > (most := self.queue.device.max_mem_alloc_size):
@@ -66,44 +105,21 @@ class Executable:
 
     def bind(self, ports: Sequence[Binding], sizes: Mapping[str, int]) -> None:
         """Set the inputs followed by the outputs, and the value of each symbol."""
-        for kernel, position, port, offset in self._varying:
-            buffer, start = ports[port]
-            before = self._bound[port]
-            if before is None or before[0] is not buffer:
-                kernel.set_arg(position, buffer)
-            if before is None or before[1] != start:
-                kernel.set_arg(position + 1, struct.pack("q", start + offset))
-        self._bound = list(ports)
-        if sizes == self._sizes:
-            return
-        steps = [step for steps in self._steps for step in steps]
-        for step in steps:
-            launch = step.launch
-            step.items = (max(expr.evaluate(launch.tiles, sizes), 0) * launch.lanes,)
-            for position, size in enumerate(launch.sizes, 2 * len(launch.pointers)):
-                step.kernel.set_arg(position, struct.pack("i", expr.evaluate(size, sizes)))
-        self._replay = [(step.kernel, step.items, step.group) for step in steps if step.items[0]]
-        self._sizes = dict(sizes)
-
-    def unbind(self) -> None:
-        """Let go of the caller's buffers."""
-        self._bound = [None] * len(self._bound)
+        self._bound = ports, sizes
 
     def enqueue(self) -> cl.Event | None:
         """All launches. Gives the event of the last."""
-        queue, launch, event = self.queue, cl.enqueue_nd_range_kernel, None
-        for kernel, items, group in self._replay:
-            event = launch(queue, kernel, items, group)
-        return event
+        self._whole.bind(*self._bound)
+        events = self._whole.enqueue(self.queue)
+        return events[-1] if events else None
 
     def enqueue_by_node(
         self, queue: cl.CommandQueue, after: Callable[[Node, list[cl.Event]], None]
     ) -> None:
-        for node, steps in zip(self.plan.nodes, self._steps):
-            busy = (step for step in steps if step.items[0])
-            after(
-                node, [cl.enqueue_nd_range_kernel(queue, s.kernel, s.items, s.group) for s in busy]
-            )
+        self._by_node = self._by_node or [_Sequence(self, n.launches) for n in self.plan.nodes]
+        for node, sequence in zip(self.plan.nodes, self._by_node):
+            sequence.bind(*self._bound)
+            after(node, sequence.enqueue(queue))
 
     def raise_faults(self) -> None:
         """Waits for the run, if the model checks indices."""
@@ -126,17 +142,6 @@ class Executable:
         if (resident := residents.get(key)) is None:
             residents[key] = resident = Resident(self._upload(constant.pack()))
         return resident
-
-    def _prepare(self, launch: Launch, program: cl.Program) -> _Step:
-        kernel = cl.Kernel(program, launch.kernel)
-        for slot, pointer in enumerate(launch.pointers):
-            if pointer.region in ("input", "output"):
-                port = pointer.number + len(self.plan.inputs) * (pointer.region == "output")
-                self._varying.append((kernel, 2 * slot, port, pointer.offset))
-            else:
-                kernel.set_arg(2 * slot, self.memory(pointer.region, pointer.number))
-                kernel.set_arg(2 * slot + 1, struct.pack("q", pointer.offset))
-        return _Step(launch, kernel, (launch.lanes,))
 
 
 def raw_bytes(array: Array) -> Array:

@@ -10,7 +10,7 @@ from .dtypes import Array
 from .expr import Dim, Dims
 from .signature import Port
 
-Region: TypeAlias = Literal["input", "output", "constant", "state", "arena", "faults"]
+Region: TypeAlias = Literal["input", "output", "constant", "state", "arena", "faults", "counters"]
 ALIGNMENT = 64
 """Kernels count on every region starting at a multiple of this many bytes."""
 
@@ -36,6 +36,7 @@ class Launch:
 class Node:
     report: Mapping[str, Any]
     launches: tuple[Launch, ...]
+    """What runs this node by itself."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,11 @@ class Plan:
     constants: Sequence[Constant]
     state: Mapping[str, Array]
     nodes: Sequence[Node]
+    launches: Sequence[Launch]
+    """What runs all nodes. One launch may cover many."""
     arena_bytes: int
+    counter_bytes: int
+    """Memory that launches find as zeros, and leave so."""
     checked: Sequence[str]
     """For each word of the faults region, the node that sets it."""
     summary: Mapping[str, Any]

@@ -4,6 +4,7 @@ from xdsl.ir import Dialect
 
 from .body import (
     ApplyOp,
+    AwaitOp,
     BarrierOp,
     BodyOp,
     ConstantOp,
@@ -24,7 +25,7 @@ from .body import (
     pointee_of,
     vector_of,
 )
-from .program import FaultsOp, KernelOp, LaunchOp, NodeOp, ProgramOp, kernels, programs
+from .program import ChainOp, FaultsOp, KernelOp, LaunchOp, NodeOp, ProgramOp, kernels, programs
 from .vendor import (
     CopyAsyncOp,
     CopyCommitOp,
@@ -40,9 +41,9 @@ from .vendor import (
 OCL = Dialect(
     "ocl",
     [
-        *(ProgramOp, NodeOp, LaunchOp, FaultsOp, KernelOp),
+        *(ProgramOp, ChainOp, NodeOp, LaunchOp, FaultsOp, KernelOp),
         *(ConstantOp, IndexOp, HoldsOp, ApplyOp, ExtractOp, LoadOp, StoreOp, PrefetchOp),
-        *(PrivateOp, LocalOp, ForOp, IfOp, BarrierOp),
+        *(PrivateOp, LocalOp, ForOp, IfOp, AwaitOp, BarrierOp),
         *(ShuffleOp, CopyAsyncOp, CopyCommitOp, CopyWaitOp, LoadMatrixOp, MmaOp),
         *(GroupMmaOp, GroupSyncOp),
     ],
@@ -52,6 +53,8 @@ OCL = Dialect(
 __all__ = [
     "OCL",
     "ApplyOp",
+    "AwaitOp",
+    "ChainOp",
     "BarrierOp",
     "BodyOp",
     "ConstantOp",

@@ -343,6 +343,14 @@ class IfOp(BodyOp):
 
 
 @irdl_op_definition
+class AwaitOp(BodyOp):
+    """Before it, the body only reads constants. In a chain, the group waits here, and not at the
+    start, for the launches that it depends on."""
+
+    name = "ocl.await"
+
+
+@irdl_op_definition
 class BarrierOp(BodyOp):
     """All lanes of the group meet, and then see each other's writes to local memory."""
 

@@ -77,6 +77,8 @@ class LaunchOp(PlainOp):
     tiles = prop_def(DimAttr)
     offsets = prop_def(IntsAttr)
     sizes = opt_prop_def(DimsAttr)
+    waits = opt_prop_def(IntsAttr)
+    """In a chain, the numbers of the launches in it that must finish first."""
 
     def verify_(self) -> None:
         require(len(self.offsets.data) == len(self.memory), "each operand needs an offset")
@@ -101,6 +103,44 @@ class NodeOp(PlainOp):
     body = region_def("single_block")
     traits = traits_def(NoTerminator())
 
+    @property
+    def launches(self) -> list[LaunchOp]:
+        return [op for op in self.body.block.ops if isinstance(op, LaunchOp)]
+
+
+@irdl_op_definition
+class ChainOp(PlainOp):
+    """Nodes that run as one launch of ``groups`` work-groups, which draw tiles from a counter.
+
+    Tiles are drawn in order, so a group only ever waits for tiles that running groups hold.
+    """
+
+    name = "ocl.chain"
+    key = prop_def(TextAttr)
+    groups = prop_def(IntAttr)
+    body = region_def("single_block")
+    traits = traits_def(NoTerminator())
+
+    @property
+    def launches(self) -> list[LaunchOp]:
+        return [op for op in self.body.walk() if isinstance(op, LaunchOp)]
+
+    def verify_(self) -> None:
+        require(
+            self.key.data.isascii() and self.key.data.isidentifier(), "the key must be a C name"
+        )
+        require(self.groups.data > 0 and self.launches, "a chain needs groups and launches")
+        for number, launch in enumerate(self.launches):
+            fixed = (
+                isinstance(launch.tiles.data, int) and launch.tiles.data > 0 and not launch.sizes
+            )
+            require(fixed, "a launch in a chain needs a fixed number of tiles, and no sizes")
+            waits = launch.waits.data if launch.waits else ()
+            require(
+                all(0 <= other < number for other in waits),
+                "a launch can only wait for earlier ones",
+            )
+
 
 @irdl_op_definition
 class ProgramOp(PlainOp):
@@ -117,7 +157,10 @@ class ProgramOp(PlainOp):
         module = self.parent_op()
         known = kernels(module) if isinstance(module, ModuleOp) else {}
         for op in self.body.walk():
-            require(isinstance(op, buf.RootOp | NodeOp | LaunchOp), f"{op.name} cannot stand here")
+            require(
+                isinstance(op, buf.RootOp | ChainOp | NodeOp | LaunchOp),
+                f"{op.name} cannot stand here",
+            )
             if isinstance(op, buf.AllocOp):
                 end = op.offset.data + buf.held(op.result).bytes if op.offset else -1
                 require(0 <= end <= self.arena_bytes.data, "an allocation lies outside the arena")

@@ -16,7 +16,7 @@ from ...runtime import dtypes, expr
 from ...runtime.dtypes import DType
 from ...runtime.expr import Dim, Dims
 from . import approximations
-from .builder import KernelBuilder, Pointer, Value, at_lane
+from .builder import KernelBuilder, Pointer, Value, at_lane, inside
 
 
 @dataclass(frozen=True)
@@ -84,9 +84,9 @@ class Body:
     ) -> Value:
         """As ``read`` where the conditions hold, and ``fill`` elsewhere."""
         with self.k.masked(*conditions):
+            if fill == 0 and not given and (memory := self.direct(value)):
+                return memory[index]
             element = self.read(value, index, given)
-        if fill == 0 and self.direct(value) and not given:
-            return element
         return self.k.holds(*conditions).select(element, fill)
 
     def results(self, index: Sequence[Dim], anchor: Value | None) -> list[Value]:
@@ -103,6 +103,27 @@ class Body:
     def finish(self, index: Sequence[Dim], anchor: Value | None) -> None:
         self.write(index, self.results(index, anchor))
 
+    def finish_all(self, elements: Sequence[tuple[Dims, Sequence[Dim], Value | None]]) -> None:
+        """For each an index, its conditions and the anchor's value. All loads precede all stores."""
+        results: list[list[Value]] = []
+        for index, conditions, anchor in elements:
+            with self.k.masked(*conditions):
+                results.append(self.results(index, anchor))
+        for (index, conditions, _), values in zip(elements, results):
+            with self.k.masked(*conditions):
+                self.write(index, values)
+
+    def preload(self, index: Sequence[Dim], operand: SSAValue | None = None) -> None:
+        """Load now what the epilogue reads at an index, or the constants of an operand's prologue.
+        The builder hands out the same values when they are asked for later."""
+        anchor, needed = self.group.anchor, self.group.epilogue
+        if anchor and operand is not None:
+            prologue = self.group.prologues[list(anchor.operands).index(operand)]
+            needed = set(filter(self.group.is_constant, prologue))
+        for argument in self.group.arguments:
+            if argument in needed:
+                self._argument(argument, index)
+
     def generated(self, op: nn.GenerateOp, index: Dims) -> Value:
         arguments = [self.k.index_value(position) for position in index]
         (result,) = run_region(op.body, arguments, _Algebra(self, op, index))
@@ -118,12 +139,20 @@ class Body:
                 self.extras.faults(k)[0] = 1
         return k.as_index(clamped, 0, max(expr.upper(extent) - 1, 0))
 
+    def _argument(self, argument: BlockArgument, index: Sequence[Dim]) -> Value:
+        memory = self.inputs[argument.index]
+        own = broadcast_index(tuple(index), memory.info.shape)
+        bounds = [c for i, n in zip(own, memory.info.shape) for c in inside(i, n)]
+        # Under no more masks than keep it in bounds, a constant's load serves more elements.
+        with self.k.loosened(bounds) if memory.operand.is_constant else self.k.masked():
+            return memory.pointer[memory.address(own)]
+
     def _element(self, value: SSAValue, index: Dims, known: dict[SSAValue, Value]) -> Value:
         if value in known:
             return known[value]
         op, tensor = value.owner, nn.info(value)
         if isinstance(value, BlockArgument):
-            result = self.inputs[value.index][broadcast_index(index, tensor.shape)]
+            result = self._argument(value, index)
         elif isinstance(op, nn.MapOp):
             arguments = [self._element(operand, index, known) for operand in op.inputs]
             (result,) = run_region(op.body, arguments, _Algebra(self, None, index))

@@ -122,7 +122,7 @@ class KernelBuilder:
         self._bound: dict[str, SSAValue] = {}
         self._indices: dict[tuple[SSAValue, int, int], Dim] = {}
         self._masks: list[Dim] = []
-        self._local_bytes = 0
+        self._local_bytes = self._local_peak = 0
         self._wide = False
         self.tile = self._bind(self._entry.args[0], 0, expr.upper(tiles) - 1, "tile")
         self.lane = self._bind(self._entry.args[1], 0, lanes - 1, "lane")
@@ -135,7 +135,7 @@ class KernelBuilder:
             regions=[Region(self._entry)],
             key=key,
             lanes=self.lanes,
-            local_bytes=self._local_bytes or None,
+            local_bytes=max(self._local_bytes, self._local_peak) or None,
             wide=1 if self._wide else None,
         )
 
@@ -165,6 +165,10 @@ class KernelBuilder:
         self._local_bytes += math.ceil(size / _LOCAL_ALIGNMENT) * _LOCAL_ALIGNMENT
         op = self.emit(ocl.LocalOp, result=ocl.PointerType(("local", element)), offset=offset)
         return Pointer(self, op.results[0], element, _LOCAL_ALIGNMENT)
+
+    def reuse_local(self) -> None:
+        """After a barrier: what is allocated from here on takes the place of all before it."""
+        self._local_peak, self._local_bytes = max(self._local_peak, self._local_bytes), 0
 
     def load(self, pointer: Pointer, address: Dim) -> Value:
         """Zero where a mask fails. Masks do not apply to private and local memory."""
@@ -297,6 +301,14 @@ class KernelBuilder:
         with self._replacing_masks([*self._masks, *conditions]):
             yield
 
+    @contextmanager
+    def loosened(self, needed: Sequence[Dim]) -> Generator[None]:
+        """Keep only the ``needed`` masks, provided that all of them are masks now."""
+        wanted, present = self._simplified(needed), self._simplified(self._masks)
+        enough = wanted is not None and present is not None and set(wanted) <= set(present)
+        with self._replacing_masks(wanted or [] if enough else self._masks):
+            yield
+
     def barrier(self) -> None:
         self.emit(ocl.BarrierOp)
 
@@ -390,6 +402,11 @@ class KernelBuilder:
     def convert(self, value: Value, dtype: DType) -> Value:
         if value.dtype is dtype:
             return value
+        op = value.ssa.owner
+        if value.dtype is dtypes.f32 and isinstance(op, ocl.ApplyOp) and op.f.data == "convert":
+            source = op.operands[0]
+            if dtype.compute is dtypes.f32 and ocl.vector_of(source).dtype is dtype:
+                return Value(self, source, dtype, value.width)
         if dtypes.f32 not in (value.dtype, dtype) and (
             value.dtype.compute is not value.dtype or dtype.compute is not dtype
         ):

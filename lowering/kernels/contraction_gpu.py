@@ -1,9 +1,14 @@
 """Contractions on GPUs: a work-group for each tile of the result, with a pipeline over the depth.
 
-While one step is multiplied, the following ones are on their way into local memory.
+While one step is multiplied, the following ones are on their way into local memory. Where there
+are too few tiles to fill the device, tiles are small and the group splits each step into slices,
+whose sums are added in a fixed order at the end.
 """
 
 from __future__ import annotations
+
+import math
+from dataclasses import fields
 
 from ...dialects import nn, ocl
 from ...runtime import expr
@@ -12,11 +17,14 @@ from ...runtime.expr import Dim, Dims
 from ...runtime.target import Target
 from ...transforms.implementation import Placement
 from . import gpu_schedules
-from .builder import below
+from .builder import Value, below
 from .generator import Job
-from .primitives import GroupMatrices, Primitive, RegisterTiles, Tile, WarpMatrices
+from .primitives import GroupMatrices, Primitive, RegisterTiles, WarpMatrices
 from .product import Contraction, Product, tensor_core_type
 from .staging import Stager
+
+_PRELOADED_VECTORS = 4
+"""Up to here, what the epilogue reads is fetched before the multiplication and kept in registers."""
 
 
 class TiledContraction(Contraction):
@@ -63,24 +71,29 @@ CONTRACTIONS = (
 class _Kernel:
     def __init__(self, job: Job, primitive: type[Primitive], dtype: DType) -> None:
         self._product = product = Product.of(job.group.anchor)
-        self._tile = tile = Tile(*map(job.setting, ("rows", "columns", "depth", "down", "across")))
+        names = [field.name for field in fields(gpu_schedules.Schedule)]
+        self._tile = tile = gpu_schedules.Schedule(*map(job.setting, names))
         counts = (
             product.batches,
             expr.ceil_div(product.rows, tile.rows),
             expr.ceil_div(product.columns, tile.columns),
         )
-        self._body = job.kernel(
-            primitive.lanes_each * tile.down * tile.across, expr.product(counts)
-        )
+        self._body = job.kernel(primitive.lanes_each * tile.sharers, expr.product(counts))
         self._k = k = self._body.k
         self._batch, down, across = expr.delinearise(k.tile, counts)
         self._first_row, self._first_column = down * tile.rows, across * tile.columns
         self._steps = expr.ceil_div(product.depth, tile.depth)
-        self._unit = primitive(k, tile, dtype, job.setting("stages"))
+        self._unit = unit = primitive(k, tile, dtype)
+        self._vectors = unit.count // unit.width
+        self._finished = math.ceil(self._vectors / tile.slices)
+        """The vectors that a lane takes through the epilogue."""
 
     def build(self) -> None:
         self._accumulate()
-        self._store()
+        if self._tile.slices > 1:
+            self._finish_slices()
+        else:
+            self._finish()
 
     def _lhs(self, step: Dim, row: Dim, offset: Dim) -> tuple[Dims, list[Dim]]:
         product, row, depth = self._product, self._first_row + row, step * self._tile.depth + offset
@@ -101,81 +114,112 @@ class _Kernel:
 
     def _accumulate(self) -> None:
         k, body, product, tile, unit = self._k, self._body, self._product, self._tile, self._unit
-        rhs_shape = (tile.columns, tile.depth) if unit.rhs_by_depth else (tile.depth, tile.columns)
-        stagers = (
-            Stager(body, product.rhs, *rhs_shape, unit.width, self._rhs, unit.rhs, unit.rhs_place),
-            Stager(
-                body,
-                product.lhs,
-                tile.rows,
-                tile.depth,
-                unit.width,
-                self._lhs,
-                unit.lhs,
-                unit.lhs_place,
-            ),
+        shape = (tile.columns, tile.depth) if unit.rhs_by_depth else (tile.depth, tile.columns)
+        width = unit.staged_width
+        right = Stager(body, product.rhs, *shape, width, self._rhs, unit.rhs, unit.rhs_place)
+        left = Stager(
+            body, product.lhs, tile.rows, tile.depth, width, self._lhs, unit.lhs, unit.lhs_place
         )
-        copies = any(stager.is_async for stager in stagers)
-        resident = expr.upper(self._steps) <= unit.stages
+        copies = left.is_async or right.is_async
+        resident = expr.upper(self._steps) <= tile.stages
+        overlapped = isinstance(unit, GroupMatrices)
         # With stages to spare, a step's multiplication goes on beside the next one's barrier.
-        lag = int(isinstance(unit, GroupMatrices) and (resident or unit.stages >= 4))
-        ahead = expr.upper(self._steps) if resident else unit.stages - 1 - lag
+        lag = int(overlapped and (resident or tile.stages >= 4))
+        ahead = expr.upper(self._steps) if resident else tile.stages - 1 - lag
 
-        def start(step: Dim) -> None:
+        def start(step: Dim, *stagers: Stager) -> None:
             with k.when(below(step, self._steps)):
                 for stager in stagers:
                     stager.start(step)
+
+        def commit() -> None:
             if copies:
                 k.emit(ocl.CopyCommitOp)
 
-        def deposit(step: Dim) -> None:
+        def deposit(step: Dim, *stagers: Stager) -> None:
             with k.when(below(step, self._steps)):
                 for stager in stagers:
                     stager.deposit(step)
 
-        def arrive(step: Dim, pending: int) -> None:
-            if copies:
-                k.emit(ocl.CopyWaitOp, pending=pending)
-            for stager in stagers:
-                stager.settle(step)
-            unit.publish()
-
+        # Weights need not wait for the nodes before, if this is a node with few tiles.
+        early = body.group.is_constant(product.rhs) and right.is_async
+        early = early and expr.upper(k.tiles) <= k.target.units
+        if early:
+            with k.loop(ahead, unroll=1) as step:
+                start(step, right)
+            k.emit(ocl.AwaitOp)
+        first = (left,) if early else (right, left)
         with k.loop(ahead, unroll=1) as step:
-            start(step)
-            deposit(step)
+            start(step, *first)
+            commit()
+            deposit(step, *first)
+        if self._finished <= _PRELOADED_VECTORS:
+            for turn in range(self._finished):
+                index, conditions = self._result(turn * tile.slices + unit.slice)
+                with k.masked(*conditions):
+                    body.preload(index)
         with k.loop(self._steps, unroll=1) as step:
-            arrive(step, 0 if resident else ahead - 1)
-            overlapped = isinstance(unit, GroupMatrices)
+            left.anticipate(step)
+            if copies:
+                k.emit(ocl.CopyWaitOp, pending=max(ahead - 1, 0))
+            right.settle(step)
+            left.settle(step)
+            unit.publish()
             if overlapped:
                 unit.multiply(step)
             if not resident:
-                start(step + ahead)
+                start(step + ahead, right, left)
+            commit()
             if not overlapped:
                 unit.multiply(step)
             if not resident:
-                deposit(step + ahead)
+                deposit(step + ahead, right, left)
             unit.await_sums(lag)
         if lag:
             unit.await_sums(0)
 
-    def _store(self) -> None:
-        k, body, product, unit = self._k, self._body, self._product, self._unit
-        count = self._tile.rows * self._tile.columns // k.lanes // unit.width
-        # Loads cannot pass stores that may alias them, so a batch of results is computed first.
-        batch = next(n for n in (8, 6, 4, 3, 2, 1) if count % n == 0)
-        staged = [k.private(output.info.dtype, batch, unit.width) for output in body.outputs]
-        with k.unrolled(count // batch) as turn:
-            for storing in (False, True):
-                with k.unrolled(batch) as slot:
-                    row, column, sums = unit.result(turn * batch + slot)
-                    row, column = (
-                        self._first_row + row,
-                        self._first_column + column + k.vector(unit.width),
-                    )
-                    index = product.result_index(self._batch, row, column)
-                    with k.masked(below(row, product.rows), below(column, product.columns)):
-                        if storing:
-                            body.write(index, [values[slot] for values in staged])
-                        else:
-                            for values, result in zip(staged, body.results(index, sums)):
-                                values[slot] = result
+    def _result(self, number: Dim) -> tuple[Dims, list[Dim]]:
+        """The index of one of the lane's vectors, and the conditions under which it exists."""
+        product, (row, column) = self._product, self._unit.position(number)
+        row += self._first_row
+        column += self._first_column + self._k.vector(self._unit.width)
+        conditions = [below(row, product.rows), below(column, product.columns)]
+        index = product.result_index(self._batch, row, column)
+        return index, [below(number, self._vectors), *conditions]
+
+    def _write(self, vectors: list[tuple[Dim, Value]]) -> None:
+        # Loads cannot pass stores that may alias them, so all results are computed first.
+        self._body.finish_all([(*self._result(number), sums) for number, sums in vectors])
+
+    def _finish(self) -> None:
+        k, unit = self._k, self._unit
+        batch = next(n for n in (4, 3, 2, 1) if self._vectors % n == 0)
+        with k.unrolled(self._vectors // batch) as turn:
+            numbers = [turn * batch + slot for slot in range(batch)]
+            self._write([(number, k.pack(unit.result(number))) for number in numbers])
+
+    def _finish_slices(self) -> None:
+        """Each slice adds up and finishes its share of the vectors."""
+        k, unit, slices = self._k, self._unit, self._tile.slices
+        lanes, quads = k.lanes // slices, unit.width // 4
+        k.barrier()
+        k.reuse_local()
+        shared = k.local(unit.dtype.compute, self._vectors * quads * k.lanes, 4)
+        with k.unrolled(self._vectors) as number:
+            elements = unit.result(number)
+            for quad in range(quads):
+                at = (number * quads + quad) * k.lanes + k.lane
+                shared[at] = k.pack(elements[quad * 4 : quad * 4 + 4])
+        k.barrier()
+        vectors: list[tuple[Dim, Value]] = []
+        for turn in range(self._finished):
+            number = turn * slices + unit.slice
+            elements: list[Value] = []
+            for quad in range(quads):
+                first = (number % self._vectors * quads + quad) * k.lanes + k.lane % lanes
+                total = shared[first]
+                for other in range(1, slices):
+                    total = total + shared[first + other * lanes]
+                elements += [total[lane] for lane in range(4)]
+            vectors.append((number, k.pack(elements)))
+        self._write(vectors)

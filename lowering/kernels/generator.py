@@ -17,7 +17,7 @@ from ...runtime.target import Target
 from ...transforms.implementation import Placement, traffic_cost
 from .body import Body
 
-GPU_LANES = 128
+GPU_LANES = 256
 """The size of a work-group, unless a schedule has a reason for another."""
 
 

@@ -90,13 +90,11 @@ def sweep(
 def _finish_strip(
     body: Body, strip: list[tuple[Dims, list[Dim]]], element: Callable[[Dims], Value | None]
 ) -> None:
-    results: list[list[Value]] = []
+    elements: list[tuple[Dims, list[Dim], Value | None]] = []
     for index, conditions in strip:
         with body.k.masked(*conditions):
-            results.append(body.results(index, element(index)))
-    for (index, conditions), values in zip(strip, results):
-        with body.k.masked(*conditions):
-            body.write(index, values)
+            elements.append((index, conditions, element(index)))
+    body.finish_all(elements)
 
 
 class Pointwise(Generator):

@@ -7,38 +7,34 @@ registers, and says which elements of the result each lane then holds.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 
 from ...dialects import ocl
 from ...runtime import dtypes
 from ...runtime.dtypes import DType
 from ...runtime.expr import Dim
 from .builder import KernelBuilder, Pointer, Value
-
-
-@dataclass(frozen=True)
-class Tile:
-    rows: int
-    columns: int
-    depth: int
-    down: int
-    across: int
-    """The lanes, warps or groups of warps that share the rows, and the columns."""
+from .gpu_schedules import Schedule
 
 
 class Primitive(ABC):
     lanes_each: int
-    """The lanes of each of the ``down * across`` sharers."""
+    """The lanes that multiply together: one, a warp, or four warps."""
     rhs_by_depth: bool
     """Whether a row of the right tile runs along the depth."""
+    staged_width: int
 
-    def __init__(self, k: KernelBuilder, tile: Tile, dtype: DType, stages: int) -> None:
-        self.k, self.tile, self.dtype, self.stages = k, tile, dtype, stages
-        self.sharer = k.lane // self.lanes_each
-        self.down, self.across = self.sharer // tile.across, self.sharer % tile.across
-        self.lhs = k.local(dtype, stages * self.lhs_elements)
-        self.rhs = k.local(dtype, stages * tile.columns * tile.depth)
-        self.sums = k.filled(0, dtype.compute, tile.rows * tile.columns // k.lanes)
+    def __init__(self, k: KernelBuilder, tile: Schedule, dtype: DType) -> None:
+        self.k, self.tile, self.dtype = k, tile, dtype
+        sharer = k.lane // self.lanes_each
+        self.slice = sharer // (tile.down * tile.across)
+        self.down, self.across = sharer // tile.across % tile.down, sharer % tile.across
+        self.rows, self.columns = tile.rows // tile.down, tile.columns // tile.across
+        self.depth = tile.depth // tile.slices
+        self.count = self.rows * self.columns // self.lanes_each
+        """The sums of a lane."""
+        self.rhs = k.local(dtype, tile.stages * tile.columns * tile.depth)
+        self.lhs = k.local(dtype, tile.stages * self.lhs_elements)
+        self.sums = k.filled(0, dtype.compute, self.count)
 
     @property
     def lhs_elements(self) -> int:
@@ -47,7 +43,7 @@ class Primitive(ABC):
     @property
     @abstractmethod
     def width(self) -> int:
-        """Of the vectors that are staged, and of those that come out."""
+        """Of the vectors that come out."""
 
     @abstractmethod
     def lhs_place(self, step: Dim, row: Dim, depth: Dim) -> Dim: ...
@@ -70,14 +66,18 @@ class Primitive(ABC):
         """Wait until at most so many steps are unfinished."""
 
     @abstractmethod
-    def result(self, number: Dim) -> tuple[Dim, Dim, Value]:
-        """The row, first column and value of one of this lane's vectors."""
+    def position(self, number: Dim) -> tuple[Dim, Dim]:
+        """The row and the first column, in the tile, of one of this lane's vectors."""
+
+    @abstractmethod
+    def result(self, number: Dim) -> list[Value]:
+        """The elements of that vector."""
 
 
 class RegisterTiles(Primitive):
-    """Portable: each lane multiplies a few rows by a few columns, in squares of 4 x 4."""
+    """Portable: each lane multiplies a few rows by a few runs of four columns."""
 
-    lanes_each, rhs_by_depth = 1, False
+    lanes_each, rhs_by_depth, staged_width = 1, False, 4
 
     @property
     def width(self) -> int:
@@ -85,35 +85,39 @@ class RegisterTiles(Primitive):
 
     @property
     def lhs_elements(self) -> int:
-        # The padding spreads the transposing stores over the banks.
-        return (self.tile.rows + 4) * self.tile.depth
+        # The padding sends neighbouring rows to different banks.
+        return self.tile.rows * (self.tile.depth + 4)
 
     def lhs_place(self, step: Dim, row: Dim, depth: Dim) -> Dim:
-        return step % self.stages * self.lhs_elements + depth * (self.tile.rows + 4) + row
+        return step % self.tile.stages * self.lhs_elements + row * (self.tile.depth + 4) + depth
 
     def rhs_place(self, step: Dim, row: Dim, column: Dim) -> Dim:
-        return (step % self.stages * self.tile.depth + row) * self.tile.columns + column
+        return (step % self.tile.stages * self.tile.depth + row) * self.tile.columns + column
 
     def multiply(self, step: Dim) -> None:
-        k, tile = self.k, self.tile
-        squares = tile.columns // tile.across // 4
-        with k.unrolled(tile.depth) as depth, k.unrolled(tile.rows // tile.down // 4) as i:
-            row = (i * tile.down + self.down) * 4 + k.vector(4)
-            left = self.lhs[self.lhs_place(step, row, depth)]
-            with k.unrolled(squares) as j:
-                column = (j * tile.across + self.across) * 4 + k.vector(4)
-                right = self.rhs[self.rhs_place(step, depth, column)]
-                for r in range(4):
-                    for c in range(4):
-                        at = ((i * 4 + r) * squares + j) * 4 + c
-                        self.sums[at] = left[r].fma(right[c], self.sums[at])
+        k, runs = self.k, self.columns // 4
+        with k.loop(self.depth // 4, unroll=0 if self.depth <= 16 else 2) as part:
+            first = self.slice * self.depth + part * 4
+            lefts = k.private(self.dtype, self.rows, 4)
+            with k.unrolled(self.rows) as i:
+                row = self.position(i * runs)[0]
+                lefts[i] = self.lhs[self.lhs_place(step, row, first + k.vector(4))]
+            for depth in range(4):
+                with k.unrolled(runs) as j:
+                    column = self.position(j)[1] + k.vector(4)
+                    right = self.rhs[self.rhs_place(step, first + depth, column)]
+                    with k.unrolled(self.rows) as i:
+                        left = lefts[i][depth]
+                        for c in range(4):
+                            at = (i * runs + j) * 4 + c
+                            self.sums[at] = left.fma(right[c], self.sums[at])
 
-    def result(self, number: Dim) -> tuple[Dim, Dim, Value]:
-        tile, squares = self.tile, self.tile.columns // self.tile.across // 4
-        row, square = number // squares, number % squares
-        value = self.k.pack([self.sums[number * 4 + c] for c in range(4)])
-        first_row = (row // 4 * tile.down + self.down) * 4 + row % 4
-        return first_row, (square * tile.across + self.across) * 4, value
+    def position(self, number: Dim) -> tuple[Dim, Dim]:
+        row, run = number // (self.columns // 4), number % (self.columns // 4)
+        return row * self.tile.down + self.down, (run * self.tile.across + self.across) * 4
+
+    def result(self, number: Dim) -> list[Value]:
+        return [self.sums[number * 4 + c] for c in range(4)]
 
 
 class WarpMatrices(Primitive):
@@ -123,59 +127,60 @@ class WarpMatrices(Primitive):
     are staged, so that those of four such fragments are eight neighbours in the result.
     """
 
-    lanes_each, rhs_by_depth = 32, True
+    lanes_each, rhs_by_depth, staged_width = 32, True, 8
 
     @property
     def width(self) -> int:
-        return 8
+        return 8 if self.columns % 32 == 0 else 4
 
-    def _swizzled(self, row: Dim, depth: Dim) -> Dim:
-        pieces = self.tile.depth // 8
-        return row * self.tile.depth + (depth // 8 ^ row // (8 // pieces) % pieces) * 8 + depth % 8
+    def _place(self, rows: int, step: Dim, row: Dim, depth: Dim) -> Dim:
+        span = min(self.tile.depth, 64)
+        pieces, stage = span // 8, step % self.tile.stages * rows * self.tile.depth
+        piece = depth % span // 8 ^ row // (8 // pieces) % pieces
+        return stage + (depth // span * rows + row) * span + piece * 8 + depth % 8
 
     def lhs_place(self, step: Dim, row: Dim, depth: Dim) -> Dim:
-        return step % self.stages * self.lhs_elements + self._swizzled(row, depth)
+        return self._place(self.tile.rows, step, row, depth)
 
     def rhs_place(self, step: Dim, row: Dim, column: Dim) -> Dim:
-        stage = step % self.stages * self.tile.columns * self.tile.depth
-        return stage + self._swizzled(row, column)
+        return self._place(self.tile.columns, step, row, column)
 
     def rhs_column(self, position: Dim) -> Dim:
-        return position // 32 * 32 + position % 8 // 2 * 8 + position % 32 // 8 * 2 + position % 2
+        run = self.width * 4
+        within = position % 8 // 2 * self.width + position % run // 8 * 2 + position % 2
+        return position // run * run + within
 
     def multiply(self, step: Dim) -> None:
-        k, tile, lane = self.k, self.tile, self.k.lane % 32
-        rows, columns = tile.rows // tile.down, tile.columns // tile.across
-        with k.unrolled(tile.depth // 16) as part:
+        k, lane = self.k, self.k.lane % 32
+        with k.unrolled(self.depth // 16) as part:
+            first, top = self.slice * self.depth + part * 16, self.down * self.rows + lane % 16
             lefts = [
-                load_matrix(
-                    self.lhs,
-                    self.lhs_place(
-                        step, self.down * rows + i + lane % 16, part * 16 + lane // 16 * 8
-                    ),
-                )
-                for i in range(0, rows, 16)
+                load_matrix(self.lhs, self.lhs_place(step, top + i, first + lane // 16 * 8))
+                for i in range(0, self.rows, 16)
             ]
-            with k.unrolled(columns // 16) as j:
-                row = self.across * columns + j * 16 + lane // 16 * 8 + lane % 8
-                pair = load_matrix(
-                    self.rhs, self.rhs_place(step, row, part * 16 + lane // 8 % 2 * 8)
-                )
+            with k.unrolled(self.columns // 16) as j:
+                row = self.across * self.columns + j * 16 + lane // 16 * 8 + lane % 8
+                pair = load_matrix(self.rhs, self.rhs_place(step, row, first + lane // 8 % 2 * 8))
                 for half, right in enumerate(pair.halves()):
                     for i, left in enumerate(lefts):
-                        mma(self.sums, (i * (columns // 8) + j * 2 + half) * 4, left, right)
+                        mma(self.sums, (i * (self.columns // 8) + j * 2 + half) * 4, left, right)
 
-    def _first_row(self, fragment: Dim) -> Dim:
-        return self.down * (self.tile.rows // self.tile.down) + fragment * 16
+    def _fragment_row(self, fragment: Dim) -> Dim:
+        return fragment * 16
 
-    def result(self, number: Dim) -> tuple[Dim, Dim, Value]:
-        columns, lane = self.tile.columns // self.tile.across, self.k.lane % 32
-        runs = columns // 32
-        fragment, lower, run = number // (2 * runs), number // runs % 2, number % runs
-        first = (fragment * runs + run) * 16 + lower * 2
-        value = self.k.pack([self.sums[first + i // 2 * 4 + i % 2] for i in range(8)])
-        row = self._first_row(fragment) + lower * 8 + lane // 4
-        return row, self.across * columns + run * 32 + lane % 4 * 8, value
+    def _parts(self, number: Dim) -> tuple[Dim, Dim, Dim]:
+        runs = self.columns // (self.width * 4)
+        return number // (2 * runs), number // runs % 2, number % runs
+
+    def position(self, number: Dim) -> tuple[Dim, Dim]:
+        (fragment, lower, run), lane = self._parts(number), self.k.lane % 32
+        row = self.down * self.rows + self._fragment_row(fragment) + lower * 8 + lane // 4
+        return row, self.across * self.columns + (run * 4 + lane % 4) * self.width
+
+    def result(self, number: Dim) -> list[Value]:
+        fragment, lower, run = self._parts(number)
+        first = fragment * (self.columns // 2) + run * self.width * 2 + lower * 2
+        return [self.sums[first + i // 2 * 4 + i % 2] for i in range(self.width)]
 
 
 class GroupMatrices(WarpMatrices):
@@ -191,12 +196,12 @@ class GroupMatrices(WarpMatrices):
         self.k.barrier()
 
     def multiply(self, step: Dim) -> None:
-        k, tile = self.k, self.tile
-        rows, columns = tile.rows // tile.down, tile.columns // tile.across
+        k, columns = self.k, self.columns
         self._sync("begin")
-        with k.unrolled(tile.depth // 16) as part, k.unrolled(rows // 64) as i:
-            left = self.lhs_place(step, self.down * rows + i * 64, 0) + part * 16
-            right = self.rhs_place(step, self.across * columns, 0) + part * 16
+        with k.unrolled(self.depth // 16) as part, k.unrolled(self.rows // 64) as i:
+            block, within = self.slice * self.depth + part // 4 * 64, part % 4 * 16
+            left = self.lhs_place(step, self.down * self.rows + i * 64, block) + within
+            right = self.rhs_place(step, self.across * columns, block) + within
             operands = [self.sums.ssa, self.lhs.ssa, self.rhs.ssa]
             k.emit(ocl.GroupMmaOp, operands, [i * (columns // 2), left, right], columns=columns)
         self._sync("commit")
@@ -204,9 +209,8 @@ class GroupMatrices(WarpMatrices):
     def await_sums(self, pending: int) -> None:
         self._sync("wait", pending)
 
-    def _first_row(self, fragment: Dim) -> Dim:
-        warp = self.k.lane % 128 // 32
-        return self.down * (self.tile.rows // self.tile.down) + fragment * 64 + warp * 16
+    def _fragment_row(self, fragment: Dim) -> Dim:
+        return fragment * 64 + self.k.lane % 128 // 32 * 16
 
 
 def load_matrix(memory: Pointer, address: Dim, transposed: bool = False) -> Value:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from .attention import MatrixAttention, VectorAttention
+from .attention_cpu import VectorAttention
+from .attention_gpu import MatrixAttention
 from .contraction_cpu import VectorContraction
 from .contraction_gpu import CONTRACTIONS
 from .generator import Generator

@@ -63,6 +63,17 @@ class Stager:
             for turn, row, column in self._each_vector():
                 self.memory[self.place(step, row, column)] = self._held[turn]
 
+    def anticipate(self, step: Dim) -> None:
+        """Fetch the constants that ``settle`` will need, so that it does not wait for them."""
+        if self._transforms:
+            index, conditions = self.source(step, *self._vector(0))
+            with self.body.k.masked(*conditions):
+                self.body.preload(index, self.value)
+
+    @property
+    def _transforms(self) -> bool:
+        return self._copied is not None and self.body.direct(self.value) is None
+
     def settle(self, step: Dim) -> None:
         """Once this lane's copies have arrived, and before the barrier that publishes them."""
         if self._copied is not None and self.body.direct(self.value) is None:
@@ -74,11 +85,15 @@ class Stager:
                 )
 
     def _each_vector(self) -> Iterator[tuple[Dim, Dim, Dim]]:
-        k, in_row = self.body.k, self.columns // self.width
+        k = self.body.k
         with k.unrolled(self._count) as turn:
-            number = turn * k.lanes + k.lane
-            with k.when(below(number, self._vectors)):
-                yield turn, number // in_row, number % in_row * self.width + k.vector(self.width)
+            with k.when(below(turn * k.lanes + k.lane, self._vectors)):
+                yield turn, *self._vector(turn)
+
+    def _vector(self, turn: Dim) -> tuple[Dim, Dim]:
+        k, in_row = self.body.k, self.columns // self.width
+        number = turn * k.lanes + k.lane
+        return number // in_row, number % in_row * self.width + k.vector(self.width)
 
     def _copyable_argument(self) -> BlockArgument | None:
         k, group = self.body.k, self.body.group
@@ -86,7 +101,7 @@ class Stager:
         prologue = group.prologues[list(group.anchor.operands).index(self.value)]
         if k.target.sm < 80 or self.width * self.memory.element.bytes != 16:
             return None
-        step, row, vector = (k.placeholder(name) for name in ("step", "row", "vector"))
+        step, row, vector = (k.placeholder(name) for name in ("step", "row", "piece"))
         column = vector % (self.columns // self.width) * self.width + k.vector(self.width)
         index, conditions = self.source(step, row, column)
         for argument in group.arguments:

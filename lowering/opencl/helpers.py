@@ -198,6 +198,44 @@ def group_mma(dtype: DType, columns: int, native: bool) -> Helper:
     return Helper(name, "void", parameters, body, (one,), takes_lane=True)
 
 
+def fresh_lane(native: bool) -> Helper:
+    """The lane's number, in a form that keeps the compiler from hoisting all that every body of a
+    chain derives from it out of the chain's loop, and so from running out of registers."""
+    read = _ptx("mov.u32 %0, %%tid.x;", '"=r"(lane)') if native else "lane = get_local_id(0);"
+    return Helper("fresh_lane", "int", "void", f"int lane;\n{read}\nreturn lane;")
+
+
+def signal(native: bool) -> Helper:
+    """Count a finished tile, after all that the group wrote."""
+    body = (
+        _ptx("red.release.gpu.global.add.u32 [%0], 1;", "", '"l"(counter)')
+        if native
+        else "mem_fence(CLK_GLOBAL_MEM_FENCE);\natomic_inc(counter);"
+    )
+    return Helper("count_tile", "void", "global uint *counter", body)
+
+
+def spin(native: bool) -> Helper:
+    """Wait for a count, and then see all that was written before it."""
+    acquire = _ptx("ld.acquire.gpu.global.u32 %0, [%1];", '"=r"(seen)', '"l"(counter)')
+    read = acquire if native else "seen = atomic_or(counter, 0);"
+    body = f"uint seen;\ndo {read}\nwhile (seen < count);"
+    return Helper("await_tiles", "void", "global uint *counter, uint count", body)
+
+
+def leave(native: bool) -> Helper:
+    """Count a group that is done, once its other counts have arrived. Gives those before it."""
+    add = _ptx("atom.acq_rel.gpu.global.add.u32 %0, [%1], 1;", '"=r"(before)', '"l"(counter)')
+    count = add if native else "mem_fence(CLK_GLOBAL_MEM_FENCE);\nbefore = atomic_inc(counter);"
+    return Helper("leave", "uint", "global uint *counter", f"uint before;\n{count}\nreturn before;")
+
+
+def warm(native: bool) -> Helper:
+    """Start to bring memory into the L2 cache."""
+    body = _ptx("cp.async.bulk.prefetch.L2.global [%0], %1;", "", '"l"(from), "r"(size)')
+    return Helper("warm_cache", "void", "global const uchar *from, uint size", body * native)
+
+
 def group_sync(step: str, pending: int, sums: str, count: int, native: bool) -> str:
     if not native:
         return ""

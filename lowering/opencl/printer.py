@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from xdsl.ir import Block, SSAValue
 
@@ -44,8 +44,17 @@ _PRELUDE = """\
 def print_kernels(kernels: Sequence[ocl.KernelOp], sm: int) -> str:
     """One program. Vendor ops use the instructions of that compute capability, or their twins."""
     used: dict[str, Helper] = {}
-    bodies = [KernelPrinter(kernel, sm, used).standalone() for kernel in kernels]
-    return "\n".join([_PRELUDE, *(helper.definition() for helper in used.values()), *bodies])
+    return program_text(used, [KernelPrinter(kernel, sm, used).standalone() for kernel in kernels])
+
+
+def program_text(used: Mapping[str, Helper], kernels: Sequence[str]) -> str:
+    return "\n".join([_PRELUDE, *(helper.definition() for helper in used.values()), *kernels])
+
+
+def local_declarations(size: int, lanes: int, exchanges: bool, sm: int) -> list[str]:
+    memory = f"local uchar memory[{size}] __attribute__((aligned({1024 if sm else 128})));"
+    exchange = f"local uint exchange[{lanes * helpers.EXCHANGE_WORDS}];"
+    return [memory] * (size > 0) + [exchange] * exchanges
 
 
 def pointer_name(pointer: SSAValue) -> str:
@@ -59,17 +68,26 @@ class KernelPrinter:
         self._index = "long" if kernel.wide else "int"
         self._lines: list[str] = []
         self._depth = 1
-        self._exchanges = False
+        self._awaiting = ""
+        self.exchanges = False
         self._widest = Vector(dtypes.f32)
         tile, lane, *_ = kernel.body.block.args
         self._names: dict[SSAValue, str] = {tile: "tile", lane: "lane"}
         self._names |= {pointer: f"p{i}" for i, pointer in enumerate(kernel.pointers)}
         self._names |= {size: f"size{i}" for i, size in enumerate(kernel.sizes)}
 
+    def body(self, awaiting: str = "") -> list[str]:
+        """Its statements, given ``tile``, ``lane``, the pointers ``p0``, ... and ``memory``."""
+        self._awaiting = awaiting
+        if not any(isinstance(op, ocl.AwaitOp) for op in self._kernel.body.block.ops):
+            self._line(awaiting)
+        self._block(self._kernel.body.block)
+        return self._lines
+
     def standalone(self) -> str:
         """The kernel, launched by itself with a work-group for each tile."""
         kernel, index = self._kernel, self._index
-        self._block(kernel.body.block)
+        lines = self.body()
         parameters: list[str] = []
         setup = [f"{index} tile = get_group_id(0);", f"{index} lane = get_local_id(0);"]
         for i, pointer in enumerate(kernel.pointers):
@@ -79,18 +97,15 @@ class KernelPrinter:
             kind = pointer_name(pointer)
             setup.append(f"{kind}p{i} = ({kind})(base{i} + offset{i});")
         parameters += [f"int size{i}" for i in range(len(kernel.sizes))]
-        if kernel.local_bytes:
-            alignment = f"__attribute__((aligned({1024 if self._sm else 128})))"
-            setup.append(f"local uchar memory[{kernel.local_bytes.data}] {alignment};")
-        if self._exchanges:
-            setup.append(f"local uint exchange[{kernel.lanes.data * helpers.EXCHANGE_WORDS}];")
+        size = kernel.local_bytes.data if kernel.local_bytes else 0
+        setup += local_declarations(size, kernel.lanes.data, self.exchanges, self._sm)
         attributes = f"__attribute__((reqd_work_group_size({kernel.lanes.data}, 1, 1)))"
         if kernel.lanes.data == 1:
             # The body is vector code already, which CPU drivers must neither widen nor split.
             hint = lanes_name(Vector(dtypes.f32, max(self._widest.width, 4)))
             attributes += f" __attribute__((vec_type_hint({hint}))) VECTOR_BITS(512)"
         head = f"kernel {attributes}\nvoid {kernel.key.data}({', '.join(parameters)}) {{"
-        return "\n".join([head, *(f"  {line}" for line in setup), *self._lines, "}\n"])
+        return "\n".join([head, *(f"  {line}" for line in setup), *lines, "}\n"])
 
     def _block(self, block: Block) -> None:
         for op in block.ops:
@@ -152,6 +167,8 @@ class KernelPrinter:
                 self._nested(f"for ({self._index} {i} = 0; {i} < {at[0]}; {i}++)", op.body.block)
             case ocl.IfOp():
                 self._nested(f"if ({'!' if op.unless else ''}{names[0]})", op.body.block)
+            case ocl.AwaitOp():
+                self._line(self._awaiting)
             case ocl.BarrierOp():
                 self._line("barrier(CLK_LOCAL_MEM_FENCE);")
             case _:
@@ -276,7 +293,7 @@ class KernelPrinter:
 
     def _call(self, helper: Helper, *arguments: object) -> str:
         self._require(helper)
-        self._exchanges |= helper.takes_lane
+        self.exchanges |= helper.takes_lane
         context = ("lane", "exchange") if helper.takes_lane else ()
         return f"{helper.name}({', '.join(map(str, (*context, *arguments)))})"
 

@@ -1,0 +1,110 @@
+"""Attention on CPU vectors."""
+
+from __future__ import annotations
+
+import math
+
+from ...dialects import nn
+from ...runtime import dtypes, expr
+from ...runtime.expr import Dims
+from ...runtime.target import Target
+from ...transforms.implementation import Placement
+from . import approximations
+from .attention import Attention, Heads, finite, has_fixed_heads
+from .builder import Value
+from .contraction_cpu import register_tile
+from .generator import Job, widest_vector
+
+
+class VectorAttention(Attention):
+    """Vector lanes are queries, so the softmax needs no sums across lanes."""
+
+    name = "vector-attention"
+    _KEYS = 240
+
+    def accepts(self, group: nn.Group, target: Target) -> bool:
+        return not target.is_gpu and has_fixed_heads(group.anchor, 256, 1)
+
+    def operand_access(
+        self, group: nn.Group, placement: Placement, operand: int
+    ) -> tuple[int | None, float]:
+        return None, 1
+
+    def generate(self, job: Job) -> None:
+        assert job.group.anchor is not None
+        queries = expr.upper(job.group.anchor.info.shape[-2])
+        lanes = widest_vector(queries, min(job.target.lanes, 16))
+        vectors = 2 if queries > lanes else 1
+        rows, block = (6 if job.target.registers < 32 else 12), lanes * vectors
+        heads = Heads(job, 1, block)
+        body, k, op, f32 = heads.body, heads.body.k, heads.op, dtypes.f32
+        shape, vector = (rows, vectors, lanes), k.vector(lanes)
+
+        transposed = k.private(f32, heads.depth * block)
+        with k.loop(block) as query, k.loop(heads.depth) as d:
+            existing = k.at_most(heads.first_query + query, heads.queries - 1)
+            transposed[d * block + query] = body.read(op.query, heads.index(op.query, existing, d))
+        scores = k.private(f32, self._KEYS * vectors, lanes)
+        strips = math.ceil(heads.width / rows)
+        weighted = k.private(f32, strips * rows * block)
+        with k.loop(strips * rows * vectors) as position:
+            weighted[position * lanes + vector] = 0
+        peaks, rescale = k.filled(-math.inf, f32, vectors, lanes), k.private(f32, vectors, lanes)
+        totals = k.private(f32, block)
+        with k.loop(vectors) as v:
+            totals[v * lanes + vector] = 0
+
+        with k.loop(expr.ceil_div(heads.keys, self._KEYS)) as turn:
+            first = turn * self._KEYS
+            count = expr.minimum(heads.keys - first, self._KEYS)
+            with k.loop(expr.ceil_div(count, rows)) as strip:
+
+                def key_element(row: int, depth: Dims) -> Value:
+                    key = k.at_most(first + strip * rows + row, heads.keys - 1)
+                    return body.read(op.key, heads.index(op.key, key, depth[0]))
+
+                def query_vector(depth: Dims, v: int) -> Value:
+                    return transposed[depth[0] * block + v * lanes + vector]
+
+                sums = register_tile(k, f32, shape, (heads.depth,), key_element, query_vector)
+                with k.unrolled(rows * vectors) as position:
+                    scores[strip * rows * vectors + position] = sums[position]
+            with k.loop(vectors) as v:
+                before = peaks[v]
+                peak = k.private(f32, 1, lanes)
+                peak[0] = before
+                with k.loop(count) as key:
+                    query = heads.first_query + v * lanes + vector
+                    score = heads.score(scores[key * vectors + v], query, first + key)
+                    scores[key * vectors + v] = score
+                    peak[0] = k.apply("larger", score, peak[0])
+                peaks[v] = peak[0]
+                shift = finite(peak[0])
+                rescale[v] = approximations.exp(before - shift)
+                total = k.private(f32, 1, lanes)
+                total[0] = totals[v * lanes + vector] * rescale[v]
+                with k.loop(count) as key:
+                    weight = approximations.exp(scores[key * vectors + v] - shift)
+                    scores[key * vectors + v] = weight
+                    total[0] = total[0] + weight
+                totals[v * lanes + vector] = total[0]
+            with k.loop(strips) as strip:
+
+                def value_element(row: int, key: Dims) -> Value:
+                    column = k.at_most(strip * rows + row, heads.width - 1)
+                    return body.read(op.values, heads.index(op.values, first + key[0], column))
+
+                def weight_vector(key: Dims, v: int) -> Value:
+                    return scores[key[0] * vectors + v]
+
+                sums = register_tile(k, f32, shape, (count,), value_element, weight_vector)
+                with k.unrolled(rows * vectors) as position:
+                    at = (strip * rows * vectors + position) * lanes + vector
+                    weighted[at] = weighted[at].fma(rescale[position % vectors], sums[position])
+
+        width = widest_vector(heads.width, 8, dividing=True)
+        with k.loop(block) as query, k.loop(heads.width // width) as piece:
+            column = piece * width + k.vector(width)
+            heads.finish(
+                heads.first_query + query, column, weighted[column * block + query], totals[query]
+            )

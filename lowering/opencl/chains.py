@@ -1,0 +1,122 @@
+"""Prints a chain: one kernel that runs the bodies of many launches.
+
+Each group draws a ticket, finds the launch and tile that it stands for in a table, waits for the
+launches that this one depends on, runs the body, and counts the tile as done. The last group to
+leave sets the counters back to zero. The arguments ``first`` and ``last`` pick a range of the
+launches, so that the same kernel can run them one at a time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ...dialects import ocl
+from . import helpers
+from .helpers import Helper
+from .printer import KernelPrinter, local_declarations, pointer_name, program_text
+
+_COUNTER_WORDS = 32
+"""Each counter has a cache line to itself."""
+
+
+@dataclass(frozen=True)
+class Link:
+    kernel: ocl.KernelOp
+    tiles: int
+    pointers: Sequence[tuple[int, int]]
+    """For each, the chain's argument that it points into, and the byte offset."""
+    waits: Sequence[int]
+    warms: tuple[int, int]
+    """The start of weights that later launches read, and the bytes of them that a tile fetches."""
+
+
+def counter_bytes(links: int) -> int:
+    return (links + 2) * _COUNTER_WORDS * 4
+
+
+def print_chain(key: str, links: Sequence[Link], arguments: int, sm: int) -> str:
+    """Argument 0 is the counters, and argument 1 the constants."""
+    lanes, native = links[0].kernel.lanes.data, sm >= 80
+    needed = [f(native) for f in (helpers.signal, helpers.spin, helpers.leave, helpers.fresh_lane)]
+    used: dict[str, Helper] = {h.name: h for h in (*needed, helpers.warm(sm == 90))}
+    most_waits = max(len(link.waits) for link in links)
+    offsets = 5 + 2 * most_waits
+    width = offsets + max(len(link.pointers) for link in links)
+    variants: dict[tuple[ocl.KernelOp, tuple[int, ...]], int] = {}
+    rows, starts = list[str](), [0]
+    for link in links:
+        variant = link.kernel, tuple(argument for argument, _ in link.pointers)
+        row = [
+            starts[-1],
+            variants.setdefault(variant, len(variants)),
+            *link.warms,
+            len(link.waits),
+        ]
+        row += [number for other in link.waits for number in (other, links[other].tiles)]
+        row += [0] * (offsets - len(row)) + [offset for _, offset in link.pointers]
+        rows.append(f"  {{{', '.join(map(str, row))}}},")
+        starts.append(starts[-1] + link.tiles)
+    awaiting = (
+        f"for (uint w = lane; w < row[4]; w += {lanes}) if (row[5 + 2 * w] >= first) "
+        f"await_tiles(done + row[5 + 2 * w] * {_COUNTER_WORDS}, row[6 + 2 * w]); "
+        "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"
+    )
+    cases, exchanges = list[str](), False
+    for (kernel, sources), number in variants.items():
+        printer = KernelPrinter(kernel, sm, used)
+        cases.append(f"case {number}: {{")
+        for slot, (pointer, source) in enumerate(zip(kernel.pointers, sources)):
+            kind = pointer_name(pointer)
+            cases.append(
+                f"  {kind}p{slot} = ({kind})(base{source} + offset{source} + row[{offsets + slot}]);"
+            )
+        cases += [*printer.body(awaiting), "  break;", "}"]
+        exchanges |= printer.exchanges
+    parameters = ", ".join(
+        f"{'global const uchar *restrict' if i == 1 else 'global uchar *'} base{i}, ulong offset{i}"
+        for i in range(arguments)
+    )
+    size = max(link.kernel.local_bytes.data if link.kernel.local_bytes else 0 for link in links)
+    word = "ulong" if any(o >= 2**32 for link in links for _, o in link.pointers) else "uint"
+    newline = "\n"
+    kernel = f"""\
+constant {word} {key}_table[{len(links)}][{width}] = {{
+{newline.join(rows)}
+}};
+constant uint {key}_starts[] = {{{", ".join(map(str, starts))}}};
+
+kernel __attribute__((reqd_work_group_size({lanes}, 1, 1)))
+void {key}({parameters}, int first, int last) {{
+  {(newline + "  ").join(local_declarations(size, lanes, exchanges, sm))}
+  local uint drawn;
+  global uint *tickets = (global uint *)(base0 + offset0);
+  global uint *left = tickets + {_COUNTER_WORDS}, *done = tickets + {2 * _COUNTER_WORDS};
+  int link = first;
+  if (get_local_id(0) == 0) drawn = atomic_inc(tickets);
+  barrier(CLK_LOCAL_MEM_FENCE);
+  for (;;) {{
+    int lane = fresh_lane();
+    uint ticket = drawn + {key}_starts[first];
+    if (ticket >= {key}_starts[last]) break;
+    while (ticket >= {key}_starts[link + 1]) link++;
+    constant {word} *row = {key}_table[link];
+    int tile = ticket - row[0];
+    if (lane == {lanes - 1} && row[3]) warm_cache(base1 + offset1 + row[2] + tile * row[3], row[3]);
+    switch (row[1]) {{
+{newline.join(f"    {line}" for line in cases)}
+    }}
+    uint next;
+    if (lane == 0) next = atomic_inc(tickets);
+    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+    if (lane == {lanes - 32}) count_tile(done + link * {_COUNTER_WORDS});
+    if (lane == 0) drawn = next;
+    barrier(CLK_LOCAL_MEM_FENCE);
+  }}
+  if (get_local_id(0) == {lanes - 32} && leave(left) == get_num_groups(0) - 1) {{
+    for (int i = first; i < last; i++) done[i * {_COUNTER_WORDS}] = 0;
+    *tickets = *left = 0;
+  }}
+}}
+"""
+    return program_text(used, [kernel])
