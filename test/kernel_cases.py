@@ -194,24 +194,31 @@ SWEEPS: dict[str, Case] = {
 CASES = CONTRACTIONS | ATTENTIONS | SWEEPS
 
 _HOMES = {"register-tiles": "gpu", "mma": "sm_80-f16", "wgmma": "sm_90-f16"}
-TILES = {
-    f"{primitive}-{'-'.join(map(str, tile))}": (primitive, number)
-    for primitive, unit in gpu_schedules.UNITS.items()
-    for number, tile in enumerate(unit.tiles)
-}
+
+
+def _tiles() -> dict[str, tuple[str, gpu_schedules.Schedule]]:
+    """A schedule for each way to share a tile, with the step and the stages taken in rotation."""
+    found: dict[str, list[tuple[str, gpu_schedules.Schedule]]] = {}
+    for primitive, home in _HOMES.items():
+        options = CONFIGURATIONS[home]
+        target, element = TARGETS[options["target"]], 2 if "precision" in options else 4
+        for s in gpu_schedules.candidates(primitive, target, (1, 512, 512, 1 << 14), element):
+            name = f"{primitive}-{s.rows}x{s.columns}-{s.down}x{s.across}x{s.slices}"
+            found.setdefault(name, []).append((primitive, s))
+    return {name: each[number % len(each)] for number, (name, each) in enumerate(found.items())}
+
+
+TILES = _tiles()
 
 
 def check_tile(name: str, device: str) -> None:
-    """A convolution a little larger than the tile, with the step and stages taken in rotation."""
-    primitive, number = TILES[name]
-    options, tile = CONFIGURATIONS[_HOMES[primitive]], gpu_schedules.UNITS[primitive].tiles[number]
-    element, channels, taps = (2, 200, 3) if "precision" in options else (4, 28, 3)
-    sizes = 1, tile[0] + 5, tile[1] + 8, channels * taps
-    found = gpu_schedules.candidates(primitive, TARGETS[options["target"]], sizes, element)
-    schedules = [s for s in found if (s.rows, s.columns, s.down, s.across) == tile]
-    schedule = schedules[number % len(schedules)]
-    form = {"shape": (1, channels, sizes[1]), "outputs": sizes[2], "taps": (taps,), "pads": 1}
-    module = build(partial(conv, prologue=number % 3 == 2, **form))
+    """A convolution a little larger than the tile, with more steps than stages."""
+    primitive, schedule = TILES[name]
+    options, taps = CONFIGURATIONS[_HOMES[primitive]], 3
+    channels = schedule.depth * (schedule.stages + 1) // taps // 8 * 8 + 8
+    form = {"shape": (1, channels, schedule.rows + 5), "outputs": schedule.columns + 8}
+    prologue = list(TILES).index(name) % 5 == 2
+    module = build(partial(conv, taps=(taps,), pads=1, prologue=prologue, **form))
     lowered = clathe.lower(module, to="buffer", **options)
     for op in lowered.walk():
         if isinstance(op, buf.LaunchOp) and isinstance(nn.Group(op.body).anchor, nn.ConvOp):

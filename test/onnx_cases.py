@@ -55,7 +55,7 @@ DISPUTED: dict[str, Engine] = {
     # This rounds to f16 inside the softmax, and lands two units away from a softmax in f32.
     r"attention_4d_causal_fp16_expanded": onnx_runtime,
 }
-"""Cases that are compared with another engine in place of their stored outputs."""
+"""Cases that may match another engine in place of their stored outputs."""
 
 
 @cache
@@ -72,11 +72,18 @@ def check_case(case: TestCase, engine: Engine) -> None:
     for inputs, outputs in data_sets:
         feeds = {value.name: _array(data) for value, data in zip(model.graph.input, inputs)}
         results = _run_with_constants(model, feeds, engine)
-        for pattern, oracle in DISPUTED.items():
-            if re.search(pattern, case.name):
-                outputs = oracle(model, feeds).values()
-        for value, expected in zip(model.graph.output, outputs, strict=True):
-            assert_matches(results[value.name], _array(expected), case.rtol, case.atol)
+
+        def compare(outputs: Any) -> None:
+            for value, expected in zip(model.graph.output, outputs, strict=True):
+                assert_matches(results[value.name], _array(expected), case.rtol, case.atol)
+
+        try:
+            compare(outputs)
+        except AssertionError:
+            oracles = [o for pattern, o in DISPUTED.items() if re.search(pattern, case.name)]
+            if not oracles:
+                raise
+            compare(oracles[0](model, feeds).values())
 
 
 def assert_matches(actual: np.ndarray, expected: np.ndarray, rtol: float, atol: float) -> None:

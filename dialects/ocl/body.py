@@ -6,12 +6,12 @@ other operands: ``%v = ocl.load %p [%i * 64 + %j] align=8 : !ocl.value<f32, 8>``
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
 from xdsl.dialects.builtin import IndexType
-from xdsl.ir import Attribute, SSAValue, TypeAttribute
+from xdsl.ir import Attribute, BlockArgument, OpResult, SSAValue, TypeAttribute
 from xdsl.irdl import (
     irdl_attr_definition,
     irdl_op_definition,
@@ -109,6 +109,28 @@ def index_order(expressions: Dims) -> list[Var]:
     return sorted(found, key=lambda var: var.key)
 
 
+def _definition_order(value: SSAValue) -> tuple[int, int, int]:
+    """Sorts values that are all visible at one op."""
+    block = value.owner if isinstance(value, BlockArgument) else value.owner.parent_block()
+    depth, outer = 0, block
+    while outer := outer and outer.parent_block():
+        depth += 1
+    if isinstance(value, OpResult):
+        return depth, 1, block.get_operation_index(value.op) if block else 0
+    return depth, 0, value.index if isinstance(value, BlockArgument) else 0
+
+
+def _renamed(value: Dim, names: Mapping[Var, str]) -> Dim:
+    """The same expression, with no simplification."""
+
+    def atom(old: expr.Atom) -> Dim:
+        if isinstance(old, Var):
+            return expr.of(Var(names[old], 0, 1))
+        return expr.of(expr.Binary(old.kind, _renamed(old.left, names), _renamed(old.right, names)))
+
+    return expr.total(n * expr.product(map(atom, m)) for m, n in expr.terms_of(value).items())
+
+
 class BodyOp(PlainOp):
     """An op of a kernel body. Its last operands are the variables of the expressions in ``at``."""
 
@@ -132,9 +154,11 @@ class BodyOp(PlainOp):
             printer.print_string(" ")
             printer.print_list(data, printer.print_ssa_value)
         if self.at:
-            values = list(indices.values())
-            marks = {var: f"\0{position}\0" for position, var in enumerate(indices)}
-            text = ", ".join(syntax.dim_text(e, marks.__getitem__) for e in self.expressions)
+            # Terms are ordered by name, so text that is read back needs names that it keeps.
+            values = sorted(indices.values(), key=_definition_order)
+            names = {var: f"{values.index(value):03}" for var, value in indices.items()}
+            renamed = (_renamed(e, names) for e in self.expressions)
+            text = ", ".join(syntax.dim_text(e, lambda var: f"\0{var.name}\0") for e in renamed)
             for position, part in enumerate(f" [{text}]".split("\0")):
                 if position % 2:
                     printer.print_ssa_value(values[int(part)])
@@ -147,21 +171,16 @@ class BodyOp(PlainOp):
         operands, _ = super().parse_operands(parser) if cls.SIGNATURE[0] else ([], {})
         if not cls.SIGNATURE[1]:
             return operands, {}
-        bound: dict[Var, SSAValue] = {}
+        bound: dict[SSAValue, Var] = {}
 
         def variable() -> Dim | None:
             if (value := syntax.parse_optional_value(parser)) is None:
                 return None
-            # Named by order of definition, as the builder does, so that terms keep their order.
-            position = next(
-                i for i, known in enumerate(parser.ssa_values.values()) if value in known
-            )
-            var = Var(f"~{position:05}", -(2**62), 2**62)
-            bound[var] = value
-            return expr.of(var)
+            return expr.of(bound.setdefault(value, Var(f"~{len(bound):05}", -(2**62), 2**62)))
 
         expressions = syntax.parse_list(parser, lambda: syntax.parse_dim(parser, variable))
-        indices = [bound[var] for var in index_order(expressions)]
+        values = {var: value for value, var in bound.items()}
+        indices = [values[var] for var in index_order(expressions)]
         return [*operands, *indices], {"at": DimsAttr(expressions)}
 
     def verify_(self) -> None:

@@ -13,8 +13,11 @@ from .builder import Value
 LOG2_E = 1.4426950408889634
 _ROUNDER = 1.5 * 2**23
 _TWICE_EXP = [2 * c for c in (1, 0.9999997, 0.4999915, 0.16667636, 0.041897934, 0.008290312)]
-_ERF_ABOVE = (1.1283791, 0.19040783, 0.052748907, 0.0037656766, 0.00028488433, 2.05008e-06)
-_ERF_BELOW = (1, 0.5020773, 0.11410967, 0.014969335, 0.0011625505, 3.8091726e-05)
+_ERFC_ROOT = (
+    *(0.14104737, 0.08952656, 0.02451636, 0.003487045),
+    *(0.0010960973, 0.0005111933, -0.00011031698, 3.7683432e-05),
+)
+"""Of ``(erfc(x) ** -0.125 - 1) / x``."""
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
@@ -47,8 +50,9 @@ def exp(x: Value) -> Value:
 def erf(x: Value) -> Value:
     if x.dtype is not dtypes.f32:
         return x.apply("erf")
-    bounded = x.max(-3.92).min(3.92)
-    square = bounded * bounded
-    ratio = divide(bounded * _polynomial(square, _ERF_ABOVE), _polynomial(square, _ERF_BELOW))
-    # Exactly one far out, so that a GELU of a large negative number is zero.
-    return (abs(x) >= 3.92).select(x.call("copysign", 1, x), ratio)
+    # erf is odds / (1 + odds). This form keeps both erf near 0 and the 1 - erf of a GELU accurate.
+    odds = abs(x) * _polynomial(abs(x), _ERFC_ROOT)
+    for _ in range(3):
+        odds = odds.fma(odds, odds + odds)
+    rest = divide(1, odds + 1)
+    return x.call("copysign", (odds > 1).select(1 - rest, odds * rest), x)

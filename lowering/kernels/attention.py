@@ -63,6 +63,7 @@ class Heads:
     def finish(self, query: Dim, column: Dim, weighted: Value, total: Value) -> None:
         result = weighted * (1 / total)
         result = (total > 0).select(result, 0) if self.op.guarded else result
+        result = self.body.k.holds(self.keys - 1).select(result, 0)
         with self.body.k.masked(below(query, self.queries), below(column, self.width)):
             self.body.finish((*self.head, query, column), result)
 

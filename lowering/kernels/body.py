@@ -135,7 +135,7 @@ class Body:
         wide = value if value.dtype is dtypes.i32 else value.to(dtypes.i64)
         clamped = wide.min(k.index_value(extent - 1).to(wide.dtype)).max(0)
         if checked:
-            with k.given(k.unmasked() & clamped.ne(wide)):
+            with k.given(k.unmasked() & k.holds(extent - 1).select(clamped.ne(wide), True)):
                 self.extras.faults(k)[0] = 1
         return k.as_index(clamped, 0, max(expr.upper(extent) - 1, 0))
 

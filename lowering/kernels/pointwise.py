@@ -15,7 +15,7 @@ import numpy as np
 from ...dialects import nn
 from ...dialects.layout import Layout
 from ...dialects.nn.reductions import identity_of
-from ...runtime import expr
+from ...runtime import dtypes, expr
 from ...runtime.expr import Dim, Dims
 from ...runtime.target import Target
 from ...transforms.implementation import Placement
@@ -263,6 +263,7 @@ class Scatter(Generator):
             ((index, conditions),), k = strip, body.k
             with k.when(*conditions):
                 chosen, extent = body.read(op.indices, index), op.info.shape[axis]
+                chosen = chosen if chosen.dtype.size >= 4 else chosen.to(dtypes.i32)
                 chosen = (chosen < 0).select(
                     chosen + k.index_value(extent).to(chosen.dtype), chosen
                 )

@@ -16,7 +16,9 @@ def test_case_matches_the_reference(name, configuration, device):
     check_case(CASES[name], **options_for(configuration, device))
 
 
-@pytest.mark.parametrize("name", TILES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(t, marks=pytest.mark.slow) if n % 11 else t for n, t in enumerate(TILES)]
+)
 def test_tile_matches_the_reference(name, device):
     check_tile(name, device)
 

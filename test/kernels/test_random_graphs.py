@@ -9,7 +9,7 @@ import pytest
 from device_checks import CONFIGURATIONS, check, options_for
 from random_graphs import random_case
 
-DISABLED = [(), ("fusion",), (), ("layouts",), (), ("sharing",), (), ("vendor",), ()]
+DISABLED = [(), ("fusion",), (), ("layouts",), (), ("sharing",), (), ("vendor",), ("chaining",)]
 """Its length shares no factor with the number of configurations, so that all pairs occur."""
 
 

@@ -1,0 +1,52 @@
+"""The pitfalls, the rare forms of operators and the cases of the onnx package, on the device."""
+
+import clathe
+import pytest
+from device_checks import dirty_arena, options_for
+from onnx_cases import assert_matches, check_case, interpret, node_cases, onnx_runtime
+from onnx_variants import VARIANTS
+from pitfalls import CASES
+
+PRECISE = ("own", "sm_90")
+"""The configurations that keep the model's own types."""
+
+
+def engine_for(configuration, device):
+    def run(model, inputs):
+        shapes = {name: array.shape for name, array in inputs.items()}
+        with clathe.compile(model, shapes=shapes, **options_for(configuration, device)) as compiled:
+            dirty_arena(compiled)
+            return compiled.run(inputs)
+
+    return run
+
+
+def compare(case, engine):
+    model, inputs = case()
+    actual, expected = engine(model, inputs), onnx_runtime(model, inputs)
+    assert list(actual) == list(expected)
+    for output in expected:
+        assert_matches(actual[output], expected[output], rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("configuration", PRECISE)
+@pytest.mark.parametrize("name", CASES)
+def test_pitfall_matches_onnx_runtime(name, configuration, device):
+    compare(CASES[name], engine_for(configuration, device))
+
+
+@pytest.mark.parametrize("configuration", ["own", pytest.param("sm_90", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", VARIANTS)
+def test_variant_matches_onnx_runtime(name, configuration, device):
+    compare(VARIANTS[name], engine_for(configuration, device))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("configuration", PRECISE)
+@pytest.mark.parametrize("name", sorted(node_cases()))
+def test_node_case_that_imports_also_runs(name, configuration, device):
+    try:
+        check_case(node_cases()[name], interpret)
+    except clathe.UnsupportedError as error:
+        pytest.skip(str(error))
+    check_case(node_cases()[name], engine_for(configuration, device))
