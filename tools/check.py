@@ -6,7 +6,8 @@ wrote what the interpreter computes from those copies, so rounding does not add 
 If one is wrong, a second run looks for a node that overwrote its operands in between.
 
 If all nodes are right and the outputs are not, the program itself is at fault. The interpreter
-then runs the graph after each pass, and the first pass to change the outputs is named.
+then runs the graph after each pass, and the first pass to change the outputs is named. Last,
+an ordinary run must be right too, since it may launch many nodes at once.
 """
 
 from __future__ import annotations
@@ -88,10 +89,12 @@ def check(workload: Workload, tolerance: float | None = None) -> Verdict:
     with workload.compile(module) as model:
         device = _Device(model, buf.programs(module)[0], workload.inputs)
         run, fault = device.check(tolerance)
-    outputs = run.differences(reference)
-    if fault is None and any(each.exceeds(tolerance) for each in outputs.values()):
+        whole = _Run(results=device.run_whole())
+    if fault is None and any(d.exceeds(tolerance) for d in run.differences(reference).values()):
         fault = _blame_pass(workload, reference, run, tolerance)
-    return Verdict(tolerance, len(device.launches), outputs, fault)
+    cause = "the nodes are right one at a time, but not when they are launched together"
+    fault = fault or whole.fault(reference, run, tolerance, cause)
+    return Verdict(tolerance, len(device.launches), whole.differences(reference), fault)
 
 
 def show(verdict: Verdict) -> None:
@@ -177,6 +180,10 @@ class _Device:
         for alloc in ops_of(program, buf.AllocOp):
             offset = alloc.offset.data if alloc.offset else 0
             self._homes[alloc] = self._executable.memory("arena"), offset
+        self._ends: dict[str, buf.RootOp] = {
+            **{op.key.data: op for op in ops_of(program, buf.OutputOp)},
+            **{_state(op.key.data): op for op in ops_of(program, buf.StateOp)},
+        }
         self._written: dict[buf.RootOp, dict[SSAValue, Value]] = {}
 
     def check(self, tolerance: float) -> tuple[_Run, Fault | None]:
@@ -201,17 +208,29 @@ class _Device:
                 self._written.setdefault(buf.Place.of(memory).root, {})[memory] = run.values[-1]
 
         self._run(after)
-        for op in self._homes:
-            if isinstance(op, buf.OutputOp | buf.StateOp):
-                is_output, array = isinstance(op, buf.OutputOp), self._read(op.result)
-                name = op.key.data if is_output else _state(op.key.data)
-                run.results[name] = buf.held(op.result).physical.pack(array) if is_output else array
-                run.makers[name] = list(self._written.get(op, {}).values())
+        run.results = self._results()
+        run.makers = {
+            name: [*self._written.get(op, {}).values()] for name, op in self._ends.items()
+        }
         if not wrong:
             return run, None
         node, difference = wrong[0]
         cause = f"its kernel, by the implementation {node.report['implementation']}, is wrong"
         return run, self._overwriter(node) or _fault(node, cause, difference)
+
+    def run_whole(self) -> dict[str, Array]:
+        """As ``Model.run`` does, where one launch may hold many nodes."""
+        self._prepare()
+        self._executable.enqueue()
+        return self._results()
+
+    def _results(self) -> dict[str, Array]:
+        """Outputs as the caller gets them, and state in its logical order."""
+        results: dict[str, Array] = {}
+        for name, op in self._ends.items():
+            logical, layout = self._read(op.result), buf.held(op.result).physical
+            results[name] = layout.pack(logical) if isinstance(op, buf.OutputOp) else logical
+        return results
 
     def _overwriter(self, victim: Node) -> Fault | None:
         """The first node that changes an operand of the victim after it was written."""
@@ -240,6 +259,12 @@ class _Device:
         return {memory: value for parts in written for memory, value in parts.items()}
 
     def _run(self, after: Callable[[Node, buf.LaunchOp], None]) -> None:
+        self._prepare()
+        self._executable.enqueue_by_node(
+            self._model.queue, lambda node, _: after(node, self.launches[node.report["name"]])
+        )
+
+    def _prepare(self) -> None:
         executable, queue = self._executable, self._model.queue
         self._model.reset_state()
         arena = executable.memory("arena")
@@ -250,9 +275,6 @@ class _Device:
                 start = raw_bytes(data) if isinstance(op, buf.InputOp) else dirty(data.nbytes)
                 cl.enqueue_copy(queue, self._homes[op][0], start)
         executable.bind([self._homes[op] for op in self._ports], self._copies.sizes)
-        executable.enqueue_by_node(
-            queue, lambda node, _: after(node, self.launches[node.report["name"]])
-        )
 
     def _read(self, value: SSAValue) -> Array:
         memory, addresses = self._fetched.locate(value)

@@ -63,7 +63,7 @@ def _open(
         Texts, _option("--result", "NAME", "A value to return in place of the outputs.", "-r")
     ] = None,
     disable: Annotated[
-        Texts, _option("--disable", "FEATURE", "fusion, layouts, sharing or vendor.")
+        Texts, _option("--disable", "FEATURE", "fusion, layouts, sharing, vendor or chaining.")
     ] = None,
     threads: Annotated[
         int | None, _option("--threads", "N", "The most CPU cores to use.", min=1)

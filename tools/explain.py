@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
-from ..dialects import nn, ocl
+from xdsl.dialects.builtin import ModuleOp
+
+from ..dialects import buf, nn, ocl
 from ..lowering.export_plan import export_plan
 from ..lowering.opencl.printer import print_kernels
-from ..runtime.plan import Plan, Region
+from ..runtime.signature import Port
 from .terminal import byte_size, printable, table
 from .workload import Workload
 
@@ -25,23 +28,25 @@ def describe(workload: Workload, timed: bool) -> dict[str, Any]:
     sources = {key: print_kernels([kernel], sm) for key, kernel in ocl.kernels(module).items()}
     return {
         "model": workload.name,
-        "inputs": _ports(plan, "input"),
-        "outputs": _ports(plan, "output"),
+        "inputs": _ports(module, buf.InputOp, plan.inputs),
+        "outputs": _ports(module, buf.OutputOp, plan.outputs),
         **report,
         "sources": sources,
     }
 
 
-def _ports(plan: Plan, region: Region) -> list[dict[str, Any]]:
+def _ports(
+    module: ModuleOp, kind: type[buf.InputOp | buf.OutputOp], ports: Sequence[Port]
+) -> list[dict[str, Any]]:
     """Each input or output, with the nodes that read or write it."""
-    users: dict[int, dict[str, None]] = {}
-    for node in plan.nodes:
-        for pointer in (pointer for launch in node.launches for pointer in launch.pointers):
-            if pointer.region == region:
-                users.setdefault(pointer.number, {})[node.report["name"]] = None
+    users: dict[str, dict[str, None]] = {port.name: {} for port in ports}
+    for node in (op for op in ocl.programs(module)[0].walk() if isinstance(op, ocl.NodeOp)):
+        for memory in (memory for op in node.walk() for memory in op.operands):
+            if isinstance(memory.owner, kind):
+                users[memory.owner.key.data][node.label.data] = None
     return [
-        {"name": port.name, "type": f"{port.type}{list(port.shape)}", "nodes": [*users.get(n, ())]}
-        for n, port in enumerate(plan.inputs if region == "input" else plan.outputs)
+        {"name": port.name, "type": f"{port.type}{list(port.shape)}", "nodes": [*users[port.name]]}
+        for port in ports
     ]
 
 

@@ -76,6 +76,8 @@ class ClatheOpt(xDSLOptMain):
         if kind == "mlir" or not kind:
             with stream:
                 text = stream.read().removeprefix(codecs.BOM_UTF8)
+            if not text.strip():
+                raise Error(f"{self.get_input_name()} is empty")
             return BytesIO(text.replace(b"\r\n", b"\n")), "mlir"
         if kind in ("onnx", "xml"):
             # For OpenVINO's files, open_source has the answer.

@@ -8,7 +8,7 @@ import onnx
 import pytest
 from clathe.tools import cli, opt
 from hostile_names import HOSTILE
-from small_models import convnet, noise, parsed
+from small_models import convnet, parsed
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,11 @@ def folder(tmp_path, monkeypatch):
     onnx.save(convnet("batch"), "net.onnx")
     hostile = parsed(
         """g (float[4, 4] x) => (float[4, 4] y) {
-            a = MatMul (x, w)
+            a = Softmax <axis = 0> (x)
             b = Softmax (a)
-            c = MatMul (b, w)
+            c = Softmax <axis = 0> (b)
             y = Softmax (c)
         }""",
-        w=noise(4, 4),
     )
     for node, name in zip(hostile.graph.node, HOSTILE):
         node.name = name

@@ -12,6 +12,7 @@ from clathe.dialects.weights import Blob
 from clathe.lowering.kernels.pointwise import Pointwise
 from clathe.lowering.kernels.registry import IMPLEMENTATIONS
 from clathe.lowering.share_buffers import ShareBuffers
+from clathe.runtime.executable import Executable
 from clathe.tools.comparison import compare
 from clathe.tools.host_memory import ops_of
 from clathe.transforms.hoist_maps import HoistMaps
@@ -133,6 +134,12 @@ def test_names_a_launch_that_reads_the_wrong_memory(command, chain, monkeypatch)
     done = command("check", "chain.mlir", "--disable", "sharing,layouts")
     assert done.status == 1
     assert "First node that differs: third" in done.out and "buffer stage" in done.out
+
+
+def test_the_ordinary_run_is_checked_too(command, chain, monkeypatch):
+    monkeypatch.setattr(Executable, "enqueue", lambda self: None)
+    done = command("check", "chain.mlir")
+    assert done.status == 1 and "launched together" in done.out
 
 
 def test_tolerance(command):

@@ -66,6 +66,7 @@ def test_split_modules_share_one_file_of_weights(clathe_opt, folder):
         ("notes.txt", "-f mlir"),
         ("garbled.mlir", "garbled.mlir:1"),
         ("binary.mlir", "error"),
+        ("empty.mlir", "empty.mlir is empty"),
         ("invalid.mlir", "not distinct axes"),
         ("late.mlir -p no-such-pass", "no-such-pass"),
         ("late.mlir -p fold-constants{", "error"),
@@ -85,6 +86,7 @@ def test_errors_leave_all_files_alone(clathe_opt, folder, cache, arguments, caus
     for name in ("notes.txt", "garbled.mlir", "out.mlir"):
         (folder / name).write_text("kept")
     (folder / "binary.mlir").write_bytes(b"\xff\xfe\x00a")
+    (folder / "empty.mlir").touch()
     before = sorted(folder.rglob("*"))
     done = clathe_opt(*arguments.split(), "-o", "out.mlir")
     assert done.status == 1 and cause in done.err
