@@ -98,6 +98,11 @@ def rows(b, shape, axes, layout=None):
     return [b.softmax(x * 3, axes) * 20, b.norm(x + 10, axes, epsilon=0.1) + x, *folds]
 
 
+def elementwise(b, shape):
+    x, order = b.input("x", shape), range(len(shape))[::-1]
+    return [b.gelu(x), x * normal(shape[-1]), b.transpose(b.sigmoid(x), order)]
+
+
 def pool(b, shape, window, **options):
     x = _inner(b, "x", shape, 1)
     return [b.pool(x, kind, window, **options) for kind in ("max", "mean", "padded_mean")]
@@ -136,6 +141,7 @@ CONTRACTIONS: dict[str, Case] = {
     "matmul-one-row": partial(matmul, lhs=(1, 200), rhs=(200, 100)),
     "matmul-one-column": partial(matmul, lhs=(70, 40), rhs=(40, 1)),
     "matmul-deep": partial(matmul, lhs=(9, 1096), rhs=(1096, 40)),
+    "matmul-beyond-the-cache": partial(matmul, lhs=(13, 17001), rhs=(17001, 20), constant=False),
     "matmul-batched": partial(matmul, lhs=(2, 3, 33, 24), rhs=(2, 1, 24, 40), constant=False),
     "matmul-batched-weights": partial(matmul, lhs=(1, 20, 32), rhs=(3, 32, 21)),
     "matmul-transposed": partial(
@@ -187,6 +193,8 @@ SWEEPS: dict[str, Case] = {
     "rows-blocked": partial(rows, shape=(2, 19, 3, 5), axes=[1], layout="nChw16c"),
     "rows-symbols": partial(rows, shape=(N, 5, L), axes=[2]),
     "rows-symbols-across": partial(rows, shape=(L, N, 8), axes=[0]),
+    "elementwise-long": partial(elementwise, shape=(3, 9001)),
+    "elementwise-symbols": partial(elementwise, shape=(N, L, 67)),
     "pool": partial(pool, shape=(2, 20, 13, 14), window=3, strides=2, pads=1, ceil=True),
     "pool-large": partial(pool, shape=(N, 8, L, 9), window=(5, 7), pads=(2, 3)),
 }

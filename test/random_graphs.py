@@ -20,18 +20,24 @@ from xdsl.dialects.builtin import ModuleOp
 
 _MOST_ELEMENTS = 3000
 _CHANNELS = (1, 2, 3, 4, 5, 7, 8, 16, 17, 19)
+_WIDE_CHANNELS = (8, 16, 16, 24, 32, 32, 36, 64, 72)
 _IMAGE_LAYOUTS = ("nchw", "nhwc", "nChw4c", "nChw16c", "nh[1,1]w[1,1]c", "(ACD)b8(acd)")
 
 
-def random_case(seed: int) -> tuple[ModuleOp, dict[str, np.ndarray]]:
-    """A module, and inputs for it in their physical layouts."""
-    return _Generator(seed).case()
+def random_case(seed: int, wide: bool = False) -> tuple[ModuleOp, dict[str, np.ndarray]]:
+    """A module, and inputs for it in their physical layouts.
+
+    With ``wide``, channels mostly fill whole vectors, which the kernels' fast paths need.
+    """
+    return _Generator(seed, wide).case()
 
 
 class _Generator:
     """Each rule takes a tensor and gives a new one, or None where it does not apply."""
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, wide: bool) -> None:
+        self.channels = _WIDE_CHANNELS if wide else _CHANNELS
+        self.most_elements = _MOST_ELEMENTS * (10 if wide else 1)
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.b = clathe.Builder()
         self.values: list[Tensor] = []
@@ -55,7 +61,7 @@ class _Generator:
                 y = rule(self.pick(self.values))
             if y is None or any(expr.lower(extent) < 1 for extent in y.shape):
                 continue
-            if nn.info(y.value).elements <= _MOST_ELEMENTS:
+            if nn.info(y.value).elements <= self.most_elements:
                 self.values.append(y)
         for state in self.states:
             if self.chance(0.9):
@@ -100,7 +106,7 @@ class _Generator:
 
     def first_input(self) -> Tensor:
         batch, length = self.dimension("batch", range(1, 4)), self.dimension("length", range(3, 9))
-        channels, width = self.random.choice(_CHANNELS), self.random.randint(3, 7)
+        channels, width = self.random.choice(self.channels), self.random.randint(3, 7)
         image = batch, channels, length, width
         others = [(batch, length, channels), (length, channels), (batch, channels, length)]
         return self.input(image if self.chance(0.6) else self.random.choice(others))
@@ -155,7 +161,7 @@ class _Generator:
         taps, options = window
         divisors = [n for n in range(1, channels + 1) if channels % n == 0]
         groups = self.random.choice((1, 1, channels, self.random.choice(divisors)))
-        each = self.random.choice((channels, *_CHANNELS) if groups == 1 else (1, 1, 2, 3))
+        each = self.random.choice((channels, *self.channels) if groups == 1 else (1, 1, 2, 3))
         scale = (channels // groups * math.prod(taps)) ** -0.5
         bias = self.array(groups * each) if self.chance(0.6) else None
         if self.chance(0.15):
@@ -175,7 +181,7 @@ class _Generator:
             return None
         depth = x.shape[-1]
         if isinstance(depth, int) and self.chance(0.7):
-            return x @ self.array(depth, self.random.choice(_CHANNELS), scale=depth**-0.5)
+            return x @ self.array(depth, self.random.choice(self.channels), scale=depth**-0.5)
         keys = self.b.transpose(self.like(x).apply("tanh"), (*range(x.rank - 2), -1, -2))
         scores = x @ keys * (1 / expr.upper(depth))
         return self.b.softmax(scores) @ self.like(x) if self.chance(0.5) else scores

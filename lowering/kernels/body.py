@@ -104,7 +104,7 @@ class Body:
         self.write(index, self.results(index, anchor))
 
     def finish_all(self, elements: Sequence[tuple[Dims, Sequence[Dim], Value | None]]) -> None:
-        """For each an index, its conditions and the anchor's value. All loads precede all stores."""
+        """Each is an index, its conditions and the anchor's value. Loads precede all stores."""
         results: list[list[Value]] = []
         for index, conditions, anchor in elements:
             with self.k.masked(*conditions):
@@ -192,7 +192,13 @@ class _Algebra:
         if function == "div" and self._is_logistic(arguments[1]):
             return approximations.divide(x, arguments[1])
         if function == "erf":
-            return approximations.erf(x)
+            stored = {output.info.dtype for output in self._body.outputs}
+            coarse = (
+                self._k.target.is_gpu
+                and x.dtype is dtypes.f32
+                and stored <= {dtypes.f16, dtypes.bf16}
+            )
+            return approximations.coarse_erf(x) if coarse else approximations.erf(x)
         if function == "pow" and arguments[1].number in (2, 3):
             return x * x if arguments[1].number == 2 else x * x * x
         return self._k.apply(function, *arguments)

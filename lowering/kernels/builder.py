@@ -13,6 +13,7 @@ from collections.abc import Callable, Generator, Hashable, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cache
+from typing import Any
 
 from xdsl.dialects.builtin import IndexType
 from xdsl.ir import Attribute, Block, Region, SSAValue
@@ -44,7 +45,7 @@ class Value(Operators):
     number: float | None = None
     """The constant that it equals, if there is one."""
 
-    def call(self, function: str, *arguments: Value | float) -> Value:
+    def call(self, function: str, *arguments: Any) -> Value:
         return self.builder.apply(function, *arguments)
 
     def to(self, dtype: DType) -> Value:
@@ -222,20 +223,24 @@ class KernelBuilder:
     def prefetch(self, pointer: Pointer, address: Dim) -> None:
         self.emit(ocl.PrefetchOp, [pointer.ssa], [address])
 
-    def can_copy_async(self, source: Pointer, address: Dim) -> bool:
-        """Whether the vector at ``address`` is 16 aligned bytes under one mask."""
-        start, width = self.consecutive(address), 16 // source.element.bytes
+    def is_one_access(self, source: Pointer, address: Dim, align: int = 1) -> bool:
+        """Whether the vector at ``address`` is consecutive, so aligned, and under one mask."""
+        start = self.consecutive(address)
         return (
             start is not None
-            and self._alignment(source, start, width) == width
+            and (self._alignment(source, start, align) or 1) == align
             and not vector_variable(*(self._conditions_for(source) or ()))
         )
 
-    def copy_async(self, target: Pointer, to: Dim, source: Pointer, address: Dim) -> None:
+    def copy_async(
+        self, target: Pointer, to: Dim, source: Pointer, address: Dim, cached: bool
+    ) -> None:
         conditions = self._conditions_for(source)
         mask = self._mask_operand([-1] if conditions is None else conditions)
         starts = [at_lane(to, 0), at_lane(address, 0)]
-        self.emit(ocl.CopyAsyncOp, [target.ssa, source.ssa, *mask], starts)
+        self.emit(
+            ocl.CopyAsyncOp, [target.ssa, source.ssa, *mask], starts, cached=1 if cached else None
+        )
 
     @staticmethod
     def vector(width: int) -> Dim:

@@ -265,7 +265,7 @@ class _Kernel:
 
         def index(depth: Dims, vector: Dim) -> tuple[Dims, Dim]:
             column = first_column + vector * width + k.vector(width)
-            parts = depth if len(depth) > 1 else expr.delinearise(depth[0], product.depths)
+            parts = expr.delinearise(depth[0], product.depths) if len(depth) == 1 else depth
             return product.rhs_index(batch, parts, column), below(column, product.columns)
 
         source = body.direct(product.rhs)

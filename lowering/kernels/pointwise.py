@@ -128,8 +128,10 @@ class Pointwise(Generator):
         group, op = job.group, job.group.anchor
 
         def visit(body: Body, strip: list[tuple[Dims, list[Dim]]]) -> None:
-            general = isinstance(op, nn.GenerateOp)
-            _finish_strip(body, strip, lambda index: body.generated(op, index) if general else None)
+            def element(index: Dims) -> Value | None:
+                return body.generated(op, index) if isinstance(op, nn.GenerateOp) else None
+
+            _finish_strip(body, strip, element)
 
         work = len(group.arguments) + group.arithmetic(group.epilogue)
         sweep(job, group.output, visit, work=work, flat=op is None)

@@ -22,5 +22,5 @@ def seeds():
 @pytest.mark.parametrize("seed", seeds())
 def test_random_graph_matches_the_reference(seed, device):
     options = options_for(list(CONFIGURATIONS)[seed % len(CONFIGURATIONS)], device)
-    module, inputs = random_case(seed)
+    module, inputs = random_case(seed, wide=seed % 5 < 2)
     check(module, inputs, inputs, disable=DISABLED[seed % len(DISABLED)], **options)
