@@ -60,6 +60,7 @@ def show(result: dict[str, Any], top: int | None) -> None:
     latency = ", ".join(f"{name} {value:.3f} ms" for name, value in result["latency_ms"].items())
     say(f"device        {result['device']}")
     say(f"first result  {result['first_result_s']:.2f} s, compilation included")
-    say(f"kernels       {total / 1e3:.3f} ms in {result['launches']} launches")
+    say(f"nodes         {total / 1e3:.3f} ms, timed one at a time")
+    say(f"launches      {result['launches']} in a run")
     say(f"latency       {latency}")
     say(f"throughput    {result['runs_per_s']:.1f} runs/s over {result['runs']} runs")
