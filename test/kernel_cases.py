@@ -16,6 +16,7 @@ from clathe.dialects import buf, nn
 from clathe.dialects.attributes import SettingsAttr, TextAttr
 from clathe.dialects.builder import Tensor
 from clathe.lowering.kernels import gpu_schedules
+from clathe.lowering.kernels.contraction_gpu import workload
 from clathe.runtime import expr
 from clathe.runtime.target import TARGETS
 from device_checks import CONFIGURATIONS, check, implementations, normal, random_inputs
@@ -209,8 +210,11 @@ def _tiles() -> dict[str, tuple[str, gpu_schedules.Schedule]]:
     found: dict[str, list[tuple[str, gpu_schedules.Schedule]]] = {}
     for primitive, home in _HOMES.items():
         options = CONFIGURATIONS[home]
-        target, element = TARGETS[options["target"]], 2 if "precision" in options else 4
-        for s in gpu_schedules.candidates(primitive, target, (1, 512, 512, 1 << 14), element):
+        b, target = clathe.Builder(), TARGETS[options["target"]]
+        x = b.input("x", (1 << 14, 1 << 14), options.get("precision", "f32"))
+        module = clathe.lower(b.finish({"y": x @ x}), to="graph", target=target)
+        (group,) = (nn.Group(op.body) for op in module.walk() if isinstance(op, nn.FusedOp))
+        for s in gpu_schedules.candidates(primitive, target, workload(group, target)):
             name = f"{primitive}-{s.rows}x{s.columns}-{s.down}x{s.across}x{s.slices}"
             found.setdefault(name, []).append((primitive, s))
     return {name: each[number % len(each)] for number, (name, each) in enumerate(found.items())}
