@@ -270,7 +270,10 @@ class Scatter(Generator):
                     chosen + k.index_value(extent).to(chosen.dtype), chosen
                 )
                 position = body.checked_index(chosen, extent, checked=True)
-                with k.when(extent - 1):
+                with (
+                    k.when(extent - 1),
+                    k.given(chosen.eq(k.index_value(position).to(chosen.dtype))),
+                ):
                     at = (*index[:axis], position, *index[axis + 1 :])
                     body.finish(at, body.read(op.updates, index))
 

@@ -15,14 +15,24 @@ from kernel_cases import CASES, TILES
 pytestmark = pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed")
 
 FOLDER = Path(__file__).parent
-CASE = "test_generators.py::test_case_matches_the_reference[{}-{}]"
-QUICK = {
-    ("conv-odd-groups", "gpu"),
-    ("conv-strided", "sm_80-f16"),
-    ("attention-bias-by-query", "sm_90-f16"),
-    ("rows-middle-axis", "gpu"),
-    ("rows-aligned", "sm_90"),
-    ("pool", "gpu"),
+QUICK = [
+    *("conv-odd-groups-gpu", "conv-prologue-sm_80-f16", "matmul-tails-sm_90-f16"),
+    *("attention-guarded-sm_90-f16", "rows-middle-axis-gpu", "rows-aligned-sm_90", "pool-gpu"),
+]
+
+
+def generators(test, names):
+    return [f"test_generators.py::test_{test}_matches_the_reference[{name}]" for name in names]
+
+
+SELECTIONS = {
+    "quick": [*generators("case", QUICK), "test_faults.py"],
+    "tiles": generators("tile", list(TILES)[::11]),
+    "random": ["test_random_graphs.py"],
+    **{
+        configuration: generators("case", (f"{name}-{configuration}" for name in CASES))
+        for configuration in ("gpu", "sm_80-f16", "sm_90-f16", "sm_90")
+    },
 }
 
 
@@ -39,23 +49,14 @@ def under_oclgrind(folder, *command):
     return process, log.read_text() if log.exists() else ""
 
 
-def selections():
-    for name in CASES:
-        for configuration in ("gpu", "sm_80-f16", "sm_90-f16", "sm_90"):
-            marks = () if (name, configuration) in QUICK else pytest.mark.slow
-            yield pytest.param(CASE.format(name, configuration), marks=marks)
-    for name in list(TILES)[::11]:
-        test = f"test_generators.py::test_tile_matches_the_reference[{name}]"
-        yield pytest.param(test, marks=pytest.mark.slow)
-    yield "test_faults.py"
-    yield pytest.param("test_random_graphs.py", marks=pytest.mark.slow)
-
-
-@pytest.mark.parametrize("selection", list(selections()))
-def test_nothing_is_reported(selection, tmp_path):
+@pytest.mark.parametrize(
+    "name", [n if n == "quick" else pytest.param(n, marks=pytest.mark.slow) for n in SELECTIONS]
+)
+def test_nothing_is_reported(name, tmp_path):
     options = ["-q", "-p", "no:cacheprovider", "-m", "slow or not slow"]
-    process, report = under_oclgrind(tmp_path, "-m", "pytest", *options, FOLDER / selection)
-    assert not report, report[:3000]
+    tests = [FOLDER / test for test in SELECTIONS[name]]
+    process, report = under_oclgrind(tmp_path, "-m", "pytest", *options, *tests)
+    assert report[:3000] == ""
     assert process.returncode == 0 and " passed" in process.stdout, process.stdout[-3000:]
 
 
