@@ -141,6 +141,7 @@ class _Lowering:
             shape=group.output.shape,
             layout=str(group.output.physical),
             precision=generator.precision(group, self._target),
+            estimate_ns=round(1e3 * generator.busy_time(group, self._target)),
             after=tuple(sorted(after)),
             reason=launch.reason.data if launch.reason else None,
         )

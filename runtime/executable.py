@@ -106,10 +106,10 @@ class Executable:
     def bind(self, ports: Sequence[Binding], sizes: Mapping[str, int]) -> None:
         """Set the inputs followed by the outputs, and the value of each symbol."""
         self._bound = ports, sizes
+        self._whole.bind(ports, sizes)
 
     def enqueue(self) -> cl.Event | None:
         """All launches. Gives the event of the last."""
-        self._whole.bind(*self._bound)
         events = self._whole.enqueue(self.queue)
         return events[-1] if events else None
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -25,6 +27,21 @@ def _is_writable(value: object) -> bool:
     return isinstance(value, np.ndarray) and value.flags.c_contiguous and value.flags.writeable
 
 
+@dataclass(frozen=True)
+class _Repeat:
+    """A run on the same device arrays as the last, ready to be enqueued."""
+
+    inputs: Sequence[Callable[[], Any]]
+    results: Sequence[Any]
+    bindings: Sequence[Binding]
+
+    def fits(self, given: Sequence[Any], queue: cl.CommandQueue) -> bool:
+        return all(
+            array is known() and (array.queue is queue or not array.events)
+            for array, known in zip(given, self.inputs)
+        )
+
+
 class Request:
     """Owns the buffers that host arrays pass through, which grow to the largest run so far."""
 
@@ -37,6 +54,7 @@ class Request:
         self._shapes: list[tuple[int, ...]] | None = None
         self._sizes: dict[str, int] = {}
         self._output_shapes: list[tuple[int, ...]] = []
+        self._repeat: _Repeat | None = None
 
     def run(
         self,
@@ -47,6 +65,10 @@ class Request:
         """``inputs`` has exactly the model's names. ``enqueue`` stands in for the plain replay."""
         plan, queue = self._plan, self._queue
         given = [inputs[port.name] for port in plan.inputs]
+        repeat, self._repeat = self._repeat, None
+        if repeat and not out and not enqueue and repeat.fits(given, queue):
+            # All was prepared while the device was busy with the run before.
+            return self._finish(given, repeat.results, repeat.bindings, self.executable.enqueue())
         on_device = any(map(is_on_device, given))
         arrays = [
             x if is_on_device(x) else as_array(port, x) for port, x in zip(plan.inputs, given)
@@ -67,7 +89,22 @@ class Request:
             if not is_on_device(array) and array.size:
                 uploads.append(cl.enqueue_copy(queue, buffer, raw_bytes(array), is_blocking=False))
         self.executable.bind(bindings, self._sizes)
-        last = (enqueue or self.executable.enqueue)()
+        return self._finish(arrays, results, bindings, (enqueue or self.executable.enqueue)())
+
+    def _finish(
+        self,
+        arrays: Sequence[Any],
+        results: Sequence[Any],
+        bindings: Sequence[Binding],
+        last: cl.Event | None,
+    ) -> dict[str, Any]:
+        plan, queue = self._plan, self._queue
+        if arrays and all(map(is_on_device, arrays)):
+            spares = self._results({}, on_device=True)
+            entries = enumerate(zip(plan.outputs, spares), len(arrays))
+            following = [*bindings[: len(arrays)], *(self._binding(*entry) for entry in entries)]
+            self.executable.bind(following, self._sizes)
+            self._repeat = _Repeat(list(map(weakref.ref, arrays)), spares, following)
         for result, (buffer, _) in zip(results, bindings[len(arrays) :]):
             if not is_on_device(result):
                 if result.size:

@@ -20,9 +20,9 @@ from ..dialects import buf, nn, ocl
 from ..dialects.attributes import IntsAttr
 from ..runtime import expr
 
-_MOST_ROUNDS = 3
-"""A node is short if every unit takes at most so many of its tiles."""
-_MOST_KERNELS = 20
+_SHORT_NS, _MOST_ROUNDS = 14_000, 3
+"""A node is short if it takes less, and every unit takes at most so many of its tiles."""
+_MOST_KERNELS = 32
 """More in one chain would take long to build, as a chain is one function."""
 _MOST_LAUNCHES = 200
 _MOST_PORTS = 32
@@ -59,7 +59,8 @@ def _runs(
 ) -> Iterator[list[ocl.NodeOp]]:
     def lanes(op: object) -> int | None:
         """The group size of a node that may be chained."""
-        launches = op.launches if isinstance(op, ocl.NodeOp) else []
+        quick = isinstance(op, ocl.NodeOp) and op.estimate_ns.data <= _SHORT_NS
+        launches = op.launches if isinstance(op, ocl.NodeOp) and quick else []
         sizes = {kernels[launch.kernel.data].lanes.data for launch in launches}
         short = all(
             isinstance(launch.tiles.data, int)

@@ -97,6 +97,7 @@ class NodeOp(PlainOp):
     shape = prop_def(DimsAttr)
     layout = prop_def(TextAttr)
     precision = prop_def(TextAttr)
+    estimate_ns = prop_def(IntAttr)
     after = prop_def(IntsAttr)
     """The numbers of the nodes whose results it reads."""
     reason = opt_prop_def(TextAttr)

@@ -18,6 +18,7 @@ _ERFC_ROOT = (
     *(0.0010960973, 0.0005111933, -0.00011031698, 3.7683432e-05),
 )
 """Of ``(erfc(x) ** -0.125 - 1) / x``."""
+_LOG2_ERFC = (-1.627889, -0.91850936, -0.14866564, 0.029590053, -0.002944161)
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
@@ -56,3 +57,9 @@ def erf(x: Value) -> Value:
         odds = odds.fma(odds, odds + odds)
     rest = divide(1, odds + 1)
     return x.call("copysign", (odds > 1).select(1 - rest, odds * rest), x)
+
+
+def coarse_erf(x: Value) -> Value:
+    """Within 1e-6, absolutely, in half the work: for results that are stored in 16 bits."""
+    rest = (abs(x) * _polynomial(abs(x), _LOG2_ERFC)).apply("exp2")
+    return x.call("copysign", 1 - rest, x)

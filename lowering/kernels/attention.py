@@ -31,6 +31,11 @@ class Attention(Generator, ABC):
     def operand_layouts(self, group: nn.Group, target: Target, result: Layout) -> list[Layout]:
         return [Layout.plain(result.rank)] * len(group.prologues)
 
+    def arithmetic_time(self, group: nn.Group, target: Target, placement: Placement) -> float:
+        assert isinstance(op := group.anchor, nn.AttentionOp)
+        keys, rate = expr.upper(nn.info(op.key).shape[-2]), 1500 if target.is_gpu else 600
+        return 4 * group.output.elements * keys / (target.gflops * rate)
+
     def result_axis(self, group: nn.Group, placement: Placement) -> int | None:
         return group.output.rank - 1
 

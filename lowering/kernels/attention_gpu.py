@@ -87,6 +87,9 @@ class _Kernel:
         self._queries = self._staged(heads.op.query, heads.first_query, 16 * warps, 1)
         self._keys = self._staged(heads.op.key, 0, self._block, stages)
         self._values = self._staged(heads.op.values, 0, self._block, stages)
+        # Without a bias, scaling keeps the order of the scores, and can wait for the exponent.
+        self._scales_late = heads.op.bias is None and heads.op.scale.data > 0
+        self._factor = approximations.LOG2_E * (heads.op.scale.data if self._scales_late else 1)
         self._weighted = k.filled(0, f32, heads.width // 2)
         self._peaks, self._totals = k.filled(-math.inf, f32, 2), k.filled(0, f32, 2)
 
@@ -166,20 +169,26 @@ class _Kernel:
         k, heads, peaks, totals = self._k, self._heads, self._peaks, self._totals
         query, before = self._query(lower), peaks[lower]
         first = turn * self._block + self._slice * self._span + self._lane % 4 * 2
-        with k.unrolled(self._span // 8) as j:
-            key = first + j * 8 + k.vector(2)
-            score = heads.score(self._pair(scores, j, lower), query, key)
-            score = k.holds(below(key, heads.keys)).select(score, -math.inf)
+        late, factor = self._scales_late, self._factor
+        with k.unrolled(self._span // 8 * (not late)) as j:
+            score = heads.score(self._pair(scores, j, lower), query, first + j * 8 + k.vector(2))
             for i in range(2):
                 scores[j * 4 + lower * 2 + i] = score[i]
-                peaks[lower] = k.apply("larger", peaks[lower], score[i])
+        with k.unless(heads.keys - (turn + 1) * self._block), k.unrolled(self._span // 4) as j:
+            at, exists = (
+                j // 2 * 4 + lower * 2 + j % 2,
+                below(first + j // 2 * 8 + j % 2, heads.keys),
+            )
+            scores[at] = k.holds(exists).select(scores[at], -math.inf)
+        with k.unrolled(self._span // 4) as j:
+            peaks[lower] = k.apply("larger", peaks[lower], scores[j // 2 * 4 + lower * 2 + j % 2])
         peaks[lower] = self._across_row("larger", peaks[lower])
         shift = finite(peaks[lower])
-        rescale = _exp(before - shift)
+        rescale = ((before - shift) * factor).apply("exp2")
         totals[lower] = totals[lower] * rescale
         with k.unrolled(self._span // 4) as j:
             at = j // 2 * 4 + lower * 2 + j % 2
-            scores[at] = _exp(scores[at] - shift)
+            scores[at] = ((scores[at] - shift) * factor).apply("exp2")
             totals[lower] = totals[lower] + scores[at]
         with k.unrolled(heads.width // 4 * (self._turns != 1)) as j:
             at = j // 2 * 4 + lower * 2 + j % 2
@@ -217,14 +226,10 @@ class _Kernel:
             peers = [k.lane % lanes + other * lanes for other in range(slices)]
             parts = [statistics[lower * k.lanes + peer] for peer in peers]
             peak = finite(reduce(lambda a, b: k.apply("larger", a, b), (part[0] for part in parts)))
-            factors = [_exp(part[0] - peak) for part in parts]
+            factors = [((part[0] - peak) * self._factor).apply("exp2") for part in parts]
             total = reduce(add, (part[1] * factor for part, factor in zip(parts, factors)))
             with k.unrolled(math.ceil(fragments / slices)) as turn:
                 j = turn * slices + self._slice
                 with k.when(below(j, fragments)):
                     pieces = (shared[(j * 2 + lower) * k.lanes + peer] for peer in peers)
                     self._finish(lower, j, reduce(add, map(mul, pieces, factors)), total)
-
-
-def _exp(x: Value) -> Value:
-    return (x * approximations.LOG2_E).apply("exp2")

@@ -232,15 +232,11 @@ class KernelBuilder:
             and not vector_variable(*(self._conditions_for(source) or ()))
         )
 
-    def copy_async(
-        self, target: Pointer, to: Dim, source: Pointer, address: Dim, cached: bool
-    ) -> None:
+    def copy_async(self, target: Pointer, to: Dim, source: Pointer, address: Dim) -> None:
         conditions = self._conditions_for(source)
         mask = self._mask_operand([-1] if conditions is None else conditions)
         starts = [at_lane(to, 0), at_lane(address, 0)]
-        self.emit(
-            ocl.CopyAsyncOp, [target.ssa, source.ssa, *mask], starts, cached=1 if cached else None
-        )
+        self.emit(ocl.CopyAsyncOp, [target.ssa, source.ssa, *mask], starts)
 
     @staticmethod
     def vector(width: int) -> Dim:

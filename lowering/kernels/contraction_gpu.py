@@ -48,12 +48,37 @@ class TiledContraction(Contraction):
     def arithmetic_time(self, group: nn.Group, target: Target, placement: Placement) -> float:
         return self._best(group, target)[0]
 
+    def busy_time(self, group: nn.Group, target: Target) -> float:
+        return self._best(group, target)[0]
+
     def generate(self, job: Job) -> None:
         _Kernel(job, self._primitive, _operand_type(job.group, job.target)).build()
 
     def _best(self, group: nn.Group, target: Target) -> tuple[float, gpu_schedules.Schedule]:
-        sizes = Product.of(group.anchor).sizes
-        return gpu_schedules.best(self.name, target, sizes, _operand_type(group, target).size)
+        return gpu_schedules.best(self.name, target, workload(group, target))
+
+
+def workload(group: nn.Group, target: Target) -> gpu_schedules.Work:
+    product, dtype = Product.of(group.anchor, by_planes=True), _operand_type(group, target)
+    lhs = nn.info(product.lhs)
+    stored = [
+        nn.info(v)
+        for v in group.arguments
+        if v in group.prologues[0] and nn.info(v).shape == lhs.shape
+    ]
+    aligned = expr.known_factor(product.depths[-1]) * dtype.size % 16 == 0
+    planar = bool(product.taps) and product.lhs_depth_axis != 1
+    read = [nn.info(v) for v in group.arguments if v in group.epilogue]
+    streams = [t for t in (*read, *map(nn.info, group.results)) if t.shape == group.output.shape]
+    return gpu_schedules.Work(
+        *product.sizes,
+        element=dtype.size,
+        copied=bool(target.sm) and aligned and not planar and any(t.dtype is dtype for t in stored),
+        lhs_bytes=sum(t.elements * t.dtype.size for t in stored),
+        prologue=group.arithmetic(group.prologues[0]),
+        epilogue=group.arithmetic(group.epilogue),
+        result_bytes=sum(t.dtype.size for t in streams),
+    )
 
 
 def _operand_type(group: nn.Group, target: Target) -> DType:
@@ -70,7 +95,7 @@ CONTRACTIONS = (
 
 class _Kernel:
     def __init__(self, job: Job, primitive: type[Primitive], dtype: DType) -> None:
-        self._product = product = Product.of(job.group.anchor)
+        self._product = product = Product.of(job.group.anchor, by_planes=True)
         names = [field.name for field in fields(gpu_schedules.Schedule)]
         self._tile = tile = gpu_schedules.Schedule(*map(job.setting, names))
         counts = (
@@ -97,20 +122,24 @@ class _Kernel:
 
     def _lhs(self, step: Dim, row: Dim, offset: Dim) -> tuple[Dims, list[Dim]]:
         product, row, depth = self._product, self._first_row + row, step * self._tile.depth + offset
-        index, conditions = product.lhs_index(
-            self._batch, row, expr.delinearise(depth, product.depths)
-        )
+        parts = expr.delinearise(depth, product.depths)
+        index, conditions = product.lhs_index(self._batch, row, parts)
+        conditions += product.exists(parts)
         return index, [below(row, product.rows), below(depth, product.depth), *conditions]
 
     def _rhs(self, step: Dim, first: Dim, second: Dim) -> tuple[Dims, list[Dim]]:
         product, unit = self._product, self._unit
         position, offset = (first, second) if unit.rhs_by_depth else (second, first)
-        column, depth = (
-            self._first_column + unit.rhs_column(position),
-            step * self._tile.depth + offset,
-        )
-        index = product.rhs_index(self._batch, expr.delinearise(depth, product.depths), column)
-        return index, [below(column, product.columns), below(depth, product.depth)]
+        column = self._first_column + unit.rhs_column(position)
+        depth = step * self._tile.depth + offset
+        parts = expr.delinearise(depth, product.depths)
+        conditions = [below(column, product.columns), below(depth, product.depth)]
+        memory = self._body.direct(product.rhs)
+        whole = memory and memory.operand.is_constant and memory.operand.is_whole
+        # Packing fills a constant's spare lanes with zeros.
+        if not (memory and whole and memory.info.layout == product.rhs_layout("depth")):
+            conditions += product.exists(parts)
+        return product.rhs_index(self._batch, parts, column), conditions
 
     def _accumulate(self) -> None:
         k, body, product, tile, unit = self._k, self._body, self._product, self._tile, self._unit

@@ -79,6 +79,11 @@ class Generator(ABC):
         """Microseconds."""
         return group.output.elements * group.arithmetic(group.epilogue) / (target.gflops * 500)
 
+    def busy_time(self, group: nn.Group, target: Target) -> float:
+        """Microseconds on the device in the layouts that the group has, without the launch."""
+        placement = {value: nn.info(value).physical for value in (*group.arguments, *group.results)}
+        return self.cost(group, target, placement) - target.launch_ns / 1e3
+
     def cost(self, group: nn.Group, target: Target, placement: Placement) -> float:
         def traffic(value: SSAValue, axis: int | None) -> float:
             return traffic_cost(nn.info(value), placement[value], axis, target)

@@ -11,8 +11,28 @@ from functools import cache, lru_cache
 from ...runtime.target import Target
 from .generator import GPU_LANES
 
-Sizes = tuple[int, int, int, int]
-"""Batches, rows, columns and depth."""
+
+@dataclass(frozen=True)
+class Work:
+    """What the model knows of a contraction."""
+
+    batches: int
+    rows: int
+    columns: int
+    depth: int
+    element: int
+    """The bytes of a staged element."""
+    copied: bool
+    """Whether the left operand can be copied asynchronously."""
+    lhs_bytes: int
+    prologue: int
+    epilogue: int
+    """Arithmetic for each element, in additions."""
+    result_bytes: int
+    """What the epilogue reads and writes for each element."""
+
+    def tiles(self, s: Schedule) -> int:
+        return self.batches * math.ceil(self.rows / s.rows) * math.ceil(self.columns / s.columns)
 
 
 @dataclass(frozen=True)
@@ -68,39 +88,64 @@ UNITS = {
     ),
 }
 _REGISTERS_PER_UNIT = 1 << 16
-_MEMORY_LATENCY_US = 0.7
 _SHORT_US = 12
 """A node that takes less is worth running in one launch with its neighbours."""
 
 
+@dataclass(frozen=True)
+class Rates:
+    """The model's constants, fitted to timings of many schedules and shapes. Times are in µs."""
+
+    fetch: float = 2.8
+    """The bandwidth of the L2 cache, in multiples of memory's."""
+    overlap: float = 0.25
+    """The part of the lesser of loading and multiplying that the greater does not hide."""
+    latency: float = 0.4
+    start: float = 1.5
+    step: float = 0.06
+    slice: float = 0.6
+    store: float = 1.0
+    arithmetic: float = 1.0
+    gather: float = 3.0
+    settle: float = 0.5
+    hidden: float = 0.5
+    """The part of a tile's ends that another group on the same unit does not hide."""
+    narrow: float = 1.2
+    """The slowdown of a unit that holds only four warps."""
+    registers: float = 56
+
+
 @cache
 def _tilings(primitive: str) -> list[tuple[int, int, int, int, int]]:
-    unit, powers = UNITS[primitive], [1 << n for n in range(7)]
+    unit = UNITS[primitive]
+    counts = [1, 2, 3, 4] if unit.lanes_each == 128 else [1 << n for n in range(7)]
+    sizes = (128, GPU_LANES, 384, 512) if unit.lanes_each == 128 else (128, GPU_LANES)
     found: list[tuple[int, int, int, int, int]] = []
-    for (rows, columns), down, across in itertools.product(unit.shares, powers, powers):
-        for lanes in (GPU_LANES // 2, GPU_LANES):
-            slices = lanes // (unit.lanes_each * down * across)
-            tile = rows * down, columns * across
-            if (
-                0 < slices <= (8 if lanes == GPU_LANES else 1)
-                and min(tile) >= 16
-                and max(tile) <= 256
-            ):
-                found.append((*tile, down, across, slices))
+    for (rows, columns), down, across, lanes in itertools.product(
+        unit.shares, counts, counts, sizes
+    ):
+        slices, spare = divmod(lanes, unit.lanes_each * down * across)
+        tile, sums = (rows * down, columns * across), rows * columns // unit.lanes_each
+        fits = (sums + 56) * lanes <= _REGISTERS_PER_UNIT and 16 <= min(tile) <= max(tile) <= 256
+        if fits and not spare and slices <= (8 if lanes == GPU_LANES else 1):
+            found.append((*tile, down, across, slices))
     return found
 
 
-def candidates(primitive: str, target: Target, sizes: Sizes, element: int) -> Iterator[Schedule]:
-    depths = UNITS[primitive].depths
+def candidates(primitive: str, target: Target, work: Work) -> Iterator[Schedule]:
+    unit = UNITS[primitive]
     for rows, columns, down, across, slices in _tilings(primitive):
-        for depth in (share * slices for share in depths):
-            if depth >= 2 * sizes[3] and depth > depths[0]:
+        if (rows >= 2 * work.rows and rows > 64) or (columns >= 2 * work.columns and columns > 32):
+            continue
+        for depth in (share * slices for share in unit.depths):
+            held = 0 if work.copied else rows * depth // (unit.lanes_each * down * across * slices)
+            if (depth >= 2 * work.depth or held > 64) and depth > unit.depths[0]:
                 continue
-            steps = math.ceil(sizes[3] / depth)
+            steps = math.ceil(work.depth / depth)
             # Only asynchronous copies gain from more than two stages.
-            for stages in {min(n, steps) for n in ((2, 3, 4, 6, 9) if target.sm else (2,))}:
+            for stages in {min(n, steps) for n in ((2, 3, 4, 6, 9) if work.copied else (2,))}:
                 schedule = Schedule(rows, columns, depth, down, across, slices, stages)
-                if local_bytes(schedule, element) <= target.local_bytes:
+                if local_bytes(schedule, work.element) <= target.local_bytes:
                     yield schedule
 
 
@@ -109,44 +154,45 @@ def local_bytes(s: Schedule, element: int) -> int:
     return max(staged, s.rows * s.columns * s.slices * max(element, 4) * (s.slices > 1))
 
 
-def estimate(primitive: str, target: Target, sizes: Sizes, element: int, s: Schedule) -> float:
-    """Microseconds: the throughput of the busiest unit, plus the latency that nothing hides."""
-    unit, (batches, rows, columns, depth) = UNITS[primitive], sizes
-    lanes, steps = unit.lanes_each * s.sharers, math.ceil(depth / s.depth)
-    tiles = batches * math.ceil(rows / s.rows) * math.ceil(columns / s.columns)
-    each = math.ceil(tiles / target.units)
-    registers = (s.rows * s.columns * s.slices // lanes + 56) * lanes
-    room = min(
-        target.local_bytes * 1.12 // local_bytes(s, element), _REGISTERS_PER_UNIT // registers
-    )
-    resident = max(min(room, each), 1)
+def estimate(unit: Unit, target: Target, work: Work, s: Schedule, rates: Rates = Rates()) -> float:  # noqa: B008
+    """Microseconds for the busiest unit: its throughput, and the latency that nothing hides."""
+    lanes, steps = unit.lanes_each * s.sharers, math.ceil(work.depth / s.depth)
+    each, outputs = math.ceil(work.tiles(s) / target.units), s.rows * s.columns
+    registers = outputs * s.slices + rates.registers * lanes
+    room = target.local_bytes * 1.12 // local_bytes(s, work.element)
+    resident = max(min(room, _REGISTERS_PER_UNIT // registers, each), 1)
+    scalar = target.gflops * 500 / target.units
+    fetch = target.gbps * 1e3 * rates.fetch / target.units
     own_rows, own_columns = s.rows // s.down, s.columns // s.across
     efficiency = min(own_rows * own_columns / (own_rows + own_columns) / unit.reuse, 1)
-    flops = target.gflops * 1e3 * unit.rate * efficiency / target.units
-    fetch = target.gbps * 2.6e3 / target.units
-    loaded = (s.rows + s.columns) * s.depth * element / fetch
-    multiplied = 2 * s.rows * s.columns * s.depth / flops
-    busy = steps * (max(multiplied, loaded) + 0.2 * min(multiplied, loaded))
-    busy += s.rows * s.columns * (element + s.slices - 1) / fetch
-    waits = 2 + (steps > s.stages) * steps / max(s.stages - 1, 1) / 2
-    stalled = _MEMORY_LATENCY_US * waits + steps * 0.06 + 0.1 * (s.slices > 1)
-    return each * busy + math.ceil(each / resident) * stalled
+    multiplied = outputs * s.depth / (scalar * unit.rate * efficiency)
+    left = s.rows * (1 if work.copied else rates.gather) * (1 + rates.settle * (work.prologue > 0))
+    loaded = (left + s.columns) * s.depth * work.element / fetch
+    step = max(multiplied, loaded) + rates.overlap * min(multiplied, loaded)
+    step *= rates.narrow if lanes * resident < GPU_LANES else 1
+    ahead = max(s.stages - 1, 1)
+    waits = steps * rates.latency / ahead if steps > s.stages or not work.copied else 0
+    loop = max(each * steps * step, math.ceil(each / resident) * waits)
+    ends = outputs * (work.result_bytes * rates.store + rates.slice * (s.slices - 1)) / fetch
+    ends += outputs * (work.epilogue + 4) * rates.arithmetic / scalar
+    ends *= each * (1 if resident == 1 else rates.hidden)
+    time = loop + ends + math.ceil(each / resident) * (rates.start + steps * rates.step)
+    moved = work.lhs_bytes + work.batches * work.rows * work.columns * work.result_bytes
+    # A smooth maximum, so that better schedules stay ahead where memory is the limit.
+    return (time**3 + (moved / (target.gbps * 1.3e3)) ** 3) ** (1 / 3)
 
 
 @lru_cache(maxsize=1024)
-def best(primitive: str, target: Target, sizes: Sizes, element: int) -> tuple[float, Schedule]:
-    timed = [
-        (estimate(primitive, target, sizes, element, schedule), schedule)
-        for schedule in candidates(primitive, target, sizes, element)
-    ]
+def best(primitive: str, target: Target, work: Work) -> tuple[float, Schedule]:
+    unit = UNITS[primitive]
+    timed = [(estimate(unit, target, work, s), s) for s in candidates(primitive, target, work)]
     fastest = min(timed, key=lambda pair: pair[0])
     if not target.sm or fastest[0] > _SHORT_US:
         return fastest
 
     def chained(pair: tuple[float, Schedule]) -> float:
         time, s = pair
-        tiles = sizes[0] * math.ceil(sizes[1] / s.rows) * math.ceil(sizes[2] / s.columns)
-        alone = s.sharers * UNITS[primitive].lanes_each != GPU_LANES or tiles > target.units
+        alone = s.sharers * unit.lanes_each != GPU_LANES or work.tiles(s) > target.units
         return time + alone * target.launch_ns / 1e3
 
     chosen = min(timed, key=chained)

@@ -19,9 +19,11 @@ from ...runtime.dtypes import DType
 from ...runtime.expr import Dim, Dims
 from ...runtime.target import Target
 from ...transforms.implementation import Placement
-from .builder import inside
+from .builder import below, inside
 from .generator import Generator
 from .pointwise import is_depthwise
+
+_FEW_CHANNELS = 8
 
 
 class Product(ABC):
@@ -40,9 +42,21 @@ class Product(ABC):
         self.op, (self.lhs, self.rhs) = op, op.operands
 
     @staticmethod
-    def of(op: nn.TensorOp | None) -> Product:
+    def of(op: nn.TensorOp | None, by_planes: bool = False) -> Product:
+        """With ``by_planes``, a convolution with few channels takes them one after the other."""
         assert isinstance(op, nn.ConvOp | nn.MatmulOp)
-        return _Convolution(op) if isinstance(op, nn.ConvOp) else _Matmul(op)
+        if isinstance(op, nn.MatmulOp):
+            return _Matmul(op)
+        few = expr.upper(nn.info(op.weights).shape[1]) < _FEW_CHANNELS and op.group_count == 1
+        return _PlanarConvolution(op) if by_planes and few else _Convolution(op)
+
+    def exists(self, depth: Sequence[Dim]) -> list[Dim]:
+        """The conditions under which a position within ``depths`` is not only there to round up."""
+        return []
+
+    @property
+    def taps(self) -> tuple[int, ...]:
+        return self.op.taps if isinstance(self.op, nn.ConvOp) else ()
 
     @property
     def depth(self) -> Dim:
@@ -119,6 +133,36 @@ class _Convolution(Product):
         return [], [*range(2, self.op.info.rank), 1]
 
 
+class _PlanarConvolution(_Convolution):
+    """For images as they come, a plane for each colour: vectors run along the window's rows."""
+
+    def __init__(self, op: nn.ConvOp) -> None:
+        super().__init__(op)
+        *taps, last = op.taps
+        self._rounded = last > 4 and last % 8 != 0
+        self.depths = (self._channels, *taps, last + -last % 8 * self._rounded)
+        self.lhs_depth_axis = self.rhs_depth_axis = op.info.rank - 1
+
+    def exists(self, depth: Sequence[Dim]) -> list[Dim]:
+        return [below(depth[-1], self.taps[-1])]
+
+    def lhs_index(self, batch: Dim, row: Dim, depth: Sequence[Dim]) -> tuple[Dims, list[Dim]]:
+        return super().lhs_index(batch, row, (*depth[1:], depth[0]))
+
+    def rhs_index(self, batch: Dim, depth: Sequence[Dim], column: Dim) -> Dims:
+        return (column, *depth)
+
+    def rhs_order(self) -> tuple[list[int], list[int]]:
+        return [], list(range(1, self.op.info.rank))
+
+    def rhs_layout(
+        self, innermost: Literal["depth", "columns"], panel: int | None = None
+    ) -> Layout:
+        layout = super().rhs_layout(innermost, panel)
+        blocked = self._rounded and innermost == "depth"
+        return Layout((*layout.pieces, Piece((self.rhs_depth_axis,), 8))) if blocked else layout
+
+
 class _Matmul(Product):
     """Leading axes over which the right operand is stretched count as rows."""
 
@@ -173,7 +217,7 @@ class Contraction(Generator, ABC):
         return [Layout.with_innermost(group.output.rank, Product.of(group.anchor).column_axis)]
 
     def operand_layouts(self, group: nn.Group, target: Target, result: Layout) -> list[Layout]:
-        product = Product.of(group.anchor)
+        product = Product.of(group.anchor, target.is_gpu)
         lhs = Layout.with_innermost(result.rank, product.lhs_depth_axis)
         return [lhs, product.rhs_layout(self.rhs_innermost)]
 

@@ -118,6 +118,10 @@ class _RowKernel:
                 and self._steps <= _STEPS_IN_REGISTERS
             ):
                 self._held = [self._read(step) for step in range(self._steps)]
+                if not isinstance(op, nn.ReduceOp) and self._steps <= _STEPS_IN_REGISTERS // 2:
+                    for index, present in map(self._position, range(self._steps)):
+                        with k.masked(present):
+                            self._body.preload(index)
             count = k.index_value(self._length)
             if isinstance(op, nn.ReduceOp):
                 total = self._fold(REDUCTIONS[op.kind.data], lambda x: x)

@@ -40,6 +40,7 @@ class Stager:
         self._vectors = self.rows * self.columns // self.width
         self._count = math.ceil(self._vectors / k.lanes)
         self._copied = self._copyable_argument()
+        self._by_rows = self._copied is None and self._is_gathered()
         self._held = k.private(self.memory.element.dtype, self._count, self.width)
 
     @property
@@ -93,26 +94,42 @@ class Stager:
     def _vector(self, turn: Dim) -> tuple[Dim, Dim]:
         k, in_row = self.body.k, self.columns // self.width
         number = turn * k.lanes + k.lane
+        if self._by_rows:
+            return number % self.rows, number // self.rows * self.width + k.vector(self.width)
         return number // in_row, number % in_row * self.width + k.vector(self.width)
 
-    def _copyable_argument(self) -> BlockArgument | None:
-        k, group = self.body.k, self.body.group
+    def _sample(self) -> tuple[Dims, list[Dim]]:
+        """The source of any one vector."""
+        k = self.body.k
+        step, row, piece = (k.placeholder(name) for name in ("step", "row", "piece"))
+        column = piece % (self.columns // self.width) * self.width + k.vector(self.width)
+        return self.source(step, row, column)
+
+    def _stored(self) -> list[BlockArgument]:
+        """The arguments that the operand is computed from, element for element."""
+        group, shape = self.body.group, nn.info(self.value).shape
         assert group.anchor is not None
         prologue = group.prologues[list(group.anchor.operands).index(self.value)]
+        return [a for a in group.arguments if a in prologue and nn.info(a).shape == shape]
+
+    def _is_gathered(self) -> bool:
+        """Whether the operand is read an element at a time. Neighbouring lanes then take
+        neighbouring rows, which is where its neighbours in memory are likely to be."""
+        k, (index, conditions) = self.body.k, self._sample()
+        sources = [self.body.inputs[argument.index] for argument in self._stored()]
+        with k.masked(*conditions):
+            return not any(
+                k.is_one_access(source.pointer, source.address(index)) for source in sources
+            )
+
+    def _copyable_argument(self) -> BlockArgument | None:
+        k, (index, conditions) = self.body.k, self._sample()
         if k.target.sm < 80 or self.width * self.memory.element.bytes != 16:
             return None
-        step, row, vector = (k.placeholder(name) for name in ("step", "row", "piece"))
-        column = vector % (self.columns // self.width) * self.width + k.vector(self.width)
-        index, conditions = self.source(step, row, column)
-        for argument in group.arguments:
-            memory = self.body.inputs[argument.index]
-            if (
-                argument in prologue
-                and memory.info.shape == nn.info(self.value).shape
-                and memory.pointer.element == self.memory.element
-                and k.consecutive(self.place(step, row, column)) is not None
-            ):
-                with k.masked(*conditions):
-                    if k.can_copy_async(memory.pointer, memory.address(index)):
-                        return argument
+        for argument in self._stored():
+            source = self.body.inputs[argument.index]
+            with k.masked(*conditions):
+                whole = k.is_one_access(source.pointer, source.address(index), self.width)
+            if whole and source.pointer.element == self.memory.element:
+                return argument
         return None

@@ -178,7 +178,7 @@ def group_mma(dtype: DType, columns: int, native: bool) -> Helper:
         outputs = ", ".join(f'"+f"(c[{i}])' for i in range(count))
         # The 128-byte swizzle, 1,024 bytes between groups of eight rows, and the start.
         inputs = ", ".join(
-            f'"l"(0x4000004000010000ul | ((uint)(size_t)({x} + first_{x}) & 0x3ffff) >> 4)'
+            f'"l"(0x4000004000000000ul | (0x10000u + ((uint)(size_t){x} >> 4) + first_{x} / 8u))'
             for x in "ab"
         )
         body = _ptx(f"{text} {{{sums}}}, %{count}, %{count + 1}, 1, 1, 1, 0, 0;", outputs, inputs)
