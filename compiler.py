@@ -69,8 +69,8 @@ def compile(
 
     ``shapes`` gives inputs or symbolic dimensions a size or a ``range``; the others follow the
     inputs of each run. ``layouts`` pins values by name, and ``outputs`` names those to return.
-    ``precision`` is f16 or bf16, ``disable`` holds any of fusion, layouts, sharing and vendor, and
-    ``target`` stands in for the device's own description.
+    ``precision`` is f16 or bf16, ``disable`` holds any of fusion, layouts, sharing, chaining and
+    vendor, and ``target`` stands in for the device's own description.
     """
     from .model import Model
     from .runtime import devices
@@ -83,6 +83,8 @@ def compile(
     used = (
         devices.new_queue(device, cores) if queue is None else devices.checked_queue(queue, cores)
     )
+    if not devices.runs_chains(used.device):
+        features += ("chaining",)
 
     def load(sizes: Mapping[str, Any]) -> Executable:
         return _load(lambda: opened.build(sizes, pins, names), used, chosen, precision, features)

@@ -109,7 +109,10 @@ def cpu_target() -> Target:
 def new_queue(wanted: str | Device, threads: int | None) -> cl.CommandQueue:
     device = select(wanted)
     try:
-        return cl.CommandQueue(context_for(device, threads))
+        with _lock:
+            cores = threads if _has_more_cores(device.handle, threads) else None
+            # The part is named, since PoCL's context lists the whole device in its place.
+            return cl.CommandQueue(*_context(device, cores))
     except cl.Error as error:
         limit = f" with threads={threads}" if threads else ""
         raise Error(f"cannot use {device}{limit}: {error}") from error
@@ -130,24 +133,25 @@ def checked_queue(queue: object, threads: int | None) -> cl.CommandQueue:
     return queue
 
 
-def context_for(device: Device, threads: int | None) -> cl.Context:
-    """The one context of a device, or of so many of a CPU's cores."""
-    with _lock:
-        return _context(device, threads if _has_more_cores(device.handle, threads) else None)
-
-
 def _has_more_cores(device: cl.Device, threads: int | None) -> bool:
     return threads is not None and describe(device).with_cores(threads) != describe(device)
 
 
 @cache
-def _context(device: Device, cores: int | None) -> cl.Context:
-    if cores is None:
-        return cl.Context([device.handle])
-    equally: list[Any] = [cl.device_partition_property.EQUALLY, cores]
-    parts = device.handle.create_sub_devices(equally)
-    _parts.extend(parts)
-    return cl.Context(parts[:1])
+def _context(device: Device, cores: int | None) -> tuple[cl.Context, cl.Device]:
+    """The one context of a device, or of so many of a CPU's cores, with the part that it is for."""
+    part = device.handle
+    if cores is not None:
+        equally: list[Any] = [cl.device_partition_property.EQUALLY, cores]
+        parts = device.handle.create_sub_devices(equally)
+        _parts.extend(parts)
+        part = parts[0]
+    return cl.Context([part]), part
+
+
+def runs_chains(device: cl.Device) -> bool:
+    """On PoCL 3.1, a kernel that chains several nodes corrupts the heap."""
+    return "pocl" not in device.platform.version.lower()
 
 
 def describe(device: cl.Device) -> Target:

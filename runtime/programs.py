@@ -64,7 +64,9 @@ def _build(context: cl.Context, device: cl.Device, source: str) -> cl.Program:
         if hashlib.sha256(binary := stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:
             return from_binary(binary)
     program = cl.Program(context, source).build(options, [device], cache_dir=False)  # pyright: ignore[reportArgumentType]
-    binary = bytes(program.binaries[program.devices.index(device)])
+    # For a part of a device, PoCL lists the whole.
+    place = program.devices.index(device) if device in program.devices else 0
+    binary = bytes(program.binaries[place])
     if LATE_PTX in source:
         binary = re.sub(
             rb"\.target sm_90\b", b".target sm_90a", binary.replace(LATE_PTX.encode(), b"")

@@ -70,7 +70,7 @@ def test_precision_rounds_inside_and_keeps_the_outer_types(precision, tolerance,
     assert {port.dtype for port in (*model.inputs, *model.outputs)} == {np.dtype("f4")}
 
 
-@pytest.mark.parametrize("feature", ["fusion", "layouts", "sharing", "vendor"])
+@pytest.mark.parametrize("feature", ["fusion", "layouts", "sharing", "chaining", "vendor"])
 def test_a_disabled_feature_leaves_the_result(feature, device):
     assert_close(clathe.compile(convnet(), device=device, disable=[feature]).run(INPUTS), EXPECTED)
 
@@ -79,7 +79,7 @@ def test_disabled_features_show_in_the_report(device):
     def report(*disable):
         return clathe.compile(convnet(), device=device, disable=disable).report()
 
-    assert report("fusion")["launches"] > report()["launches"]
+    assert len(report("fusion")["nodes"]) > len(report()["nodes"])
     assert report("sharing")["arena_bytes"] >= report()["arena_bytes"]
     assert not any(buffer["in_place"] for buffer in report("sharing")["buffers"])
     assert {node["layout"] for node in report("layouts")["nodes"]} == {"nchw"}
@@ -142,7 +142,7 @@ def test_a_queue_of_the_callers_is_used(device):
 
 
 def test_the_report(device):
-    model = clathe.compile(convnet(), device=device)
+    model = clathe.compile(convnet(), device=device, disable=["chaining"])
     report = model.report()
     assert json.loads(json.dumps(report)) == report
     keys = {"name", "original_names", "kind", "implementation", "shape", "layout", "precision"}

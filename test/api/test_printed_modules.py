@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import pytest
 from clathe.lowering.stages import STAGES
-from clathe.runtime.devices import select
+from clathe.runtime.devices import cpu_target, select
 from small_models import noise, output_of, parsed, python
 
 RUN_ALL = """
@@ -72,8 +72,8 @@ def by_clathe_opt(source, stage, path, **_):
     ],
 )
 def test_every_stage_reads_back(write, precision, for_device, device, tmp_path):
-    if not for_device and select(device).target.is_gpu:
-        pytest.skip("the default target is the CPU")
+    if not for_device and select(device).target != cpu_target():
+        pytest.skip("the default target describes another device")
     first, moved = tmp_path / "first", tmp_path / "moved"
     first.mkdir()
     source, inputs = first / "model.onnx", {"x": noise(1, 3, 6, 5)}
