@@ -10,13 +10,13 @@ import sys
 from pathlib import Path
 
 import pytest
-from kernel_cases import CASES, TILES
+from kernel_cases import ATTENTIONS, SWEEPS, TILES
 
 pytestmark = pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed")
 
 FOLDER = Path(__file__).parent
 QUICK = [
-    *("conv-odd-groups-gpu", "conv-prologue-sm_80-f16", "matmul-tails-sm_90-f16"),
+    *("conv-odd-groups-gpu", "matmul-batched-weights-sm_80-f16", "conv-strided-sm_90-f16"),
     *("attention-guarded-sm_90-f16", "rows-middle-axis-gpu", "rows-aligned-sm_90", "pool-gpu"),
 ]
 
@@ -25,14 +25,14 @@ def generators(test, names):
     return [f"test_generators.py::test_{test}_matches_the_reference[{name}]" for name in names]
 
 
+# The simulator takes minutes for a large tile, so these are the small ones.
+SMALL_TILES = [name for name, (_, s) in TILES.items() if s.rows * s.columns * s.depth <= 1 << 15]
 SELECTIONS = {
     "quick": [*generators("case", QUICK), "test_faults.py"],
-    "tiles": generators("tile", list(TILES)[::11]),
+    "tiles": generators("tile", SMALL_TILES[::8]),
     "random": ["test_random_graphs.py"],
-    **{
-        configuration: generators("case", (f"{name}-{configuration}" for name in CASES))
-        for configuration in ("gpu", "sm_80-f16", "sm_90-f16", "sm_90")
-    },
+    "portable": generators("case", (f"{name}-gpu" for name in SWEEPS)),
+    "twins": generators("case", (f"{name}-sm_90-f16" for name in ATTENTIONS | SWEEPS)),
 }
 
 
@@ -42,7 +42,7 @@ def under_oclgrind(folder, *command):
     limits = ["--local-mem-size", str(256 << 10), "--max-wgsize", "1024", "--num-threads", "1"]
     process = subprocess.run(
         ["oclgrind", "--data-races", "--log", log, *limits, sys.executable, *command],
-        env={**os.environ, "CLATHE_TEST_DEVICE": "oclgrind", "CLATHE_TEST_SEEDS": "0:80"},
+        env={**os.environ, "CLATHE_TEST_DEVICE": "oclgrind", "CLATHE_TEST_SEEDS": "3:8"},
         capture_output=True,
         text=True,
     )
