@@ -18,7 +18,7 @@ from ...runtime.target import Target
 from ...transforms.implementation import Placement
 from . import gpu_schedules
 from .builder import Value, below
-from .generator import Job
+from .generator import Choice, Job
 from .primitives import GroupMatrices, Primitive, RegisterTiles, WarpMatrices
 from .product import Contraction, Product, tensor_core_type
 from .staging import Stager
@@ -41,6 +41,17 @@ class TiledContraction(Contraction):
 
     def schedule(self, group: nn.Group, target: Target) -> dict[str, int]:
         return self._best(group, target)[1].settings()
+
+    def alternatives(self, group: nn.Group, target: Target) -> list[Choice]:
+        work = workload(group, target)
+        timed = [
+            (gpu_schedules.estimate(gpu_schedules.UNITS[other.name], target, work, s), other, s)
+            for other in CONTRACTIONS
+            if other.rhs_innermost == self.rhs_innermost and other.accepts(group, target)
+            for s in gpu_schedules.candidates(other.name, target, work)
+        ]
+        timed.sort(key=lambda entry: entry[0])
+        return [Choice(other.name, s.settings()) for _, other, s in timed]
 
     def precision(self, group: nn.Group, target: Target) -> str:
         return (tensor_core_type(group, target) or group.output.dtype).name
@@ -156,10 +167,10 @@ class _Kernel:
         lag = int(overlapped and (resident or tile.stages >= 4))
         ahead = expr.upper(self._steps) if resident else tile.stages - 1 - lag
 
-        def start(step: Dim, *stagers: Stager) -> None:
+        def start(step: Dim, *stagers: Stager, part: int = 0, parts: int = 1) -> None:
             with k.when(below(step, self._steps)):
                 for stager in stagers:
-                    stager.start(step)
+                    stager.start(step, part, parts)
 
         def commit() -> None:
             if copies:
@@ -187,23 +198,33 @@ class _Kernel:
                 index, conditions = self._result(turn * tile.slices + unit.slice)
                 with k.masked(*conditions):
                     body.preload(index)
-        with k.loop(self._steps, unroll=1) as step:
+
+        def advance(step: Dim, refills: bool) -> None:
+            def between(part: int, parts: int) -> None:
+                if refills:
+                    start(step + ahead, right, left, part=part, parts=parts)
+
             left.anticipate(step)
             if copies:
                 k.emit(ocl.CopyWaitOp, pending=max(ahead - 1, 0))
             right.settle(step)
             left.settle(step)
             unit.publish()
-            if overlapped:
-                unit.multiply(step)
-            if not resident:
-                start(step + ahead, right, left)
+            unit.multiply(step, between)
             commit()
-            if not overlapped:
-                unit.multiply(step)
-            if not resident:
+            if refills:
                 deposit(step + ahead, right, left)
             unit.await_sums(lag)
+
+        # The last steps have a loop of their own where a branch would hold up the tensor cores.
+        last = ahead if (overlapped or resident) and isinstance(self._steps, int) else 0
+        for first_step, count, refills in (
+            (0, self._steps - last, not resident),
+            (self._steps - last, last, False),
+        ):
+            if count != 0:
+                with k.loop(count, unroll=1) as step:
+                    advance(first_step + step, refills)
         if lag:
             unit.await_sums(0)
 

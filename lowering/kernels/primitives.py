@@ -7,6 +7,7 @@ registers, and says which elements of the result each lane then holds.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 from ...dialects import ocl
 from ...runtime import dtypes
@@ -14,6 +15,9 @@ from ...runtime.dtypes import DType
 from ...runtime.expr import Dim
 from .builder import KernelBuilder, Pointer, Value
 from .gpu_schedules import Schedule
+
+Between = Callable[[int, int], None]
+"""Called for part i of n as a step is multiplied, so that copies start at an even pace."""
 
 
 class Primitive(ABC):
@@ -60,7 +64,7 @@ class Primitive(ABC):
         self.k.barrier()
 
     @abstractmethod
-    def multiply(self, step: Dim) -> None: ...
+    def multiply(self, step: Dim, between: Between) -> None: ...
 
     def await_sums(self, pending: int) -> None:  # noqa: B027
         """Wait until at most so many steps are unfinished."""
@@ -94,8 +98,9 @@ class RegisterTiles(Primitive):
     def rhs_place(self, step: Dim, row: Dim, column: Dim) -> Dim:
         return (step % self.tile.stages * self.tile.depth + row) * self.tile.columns + column
 
-    def multiply(self, step: Dim) -> None:
+    def multiply(self, step: Dim, between: Between) -> None:
         k, runs = self.k, self.columns // 4
+        between(0, 1)
         with k.loop(self.depth // 4, unroll=0 if self.depth <= 16 else 2) as part:
             first = self.slice * self.depth + part * 4
             lefts = k.private(self.dtype, self.rows, 4)
@@ -150,14 +155,15 @@ class WarpMatrices(Primitive):
         within = position % 8 // 2 * self.width + position % run // 8 * 2 + position % 2
         return position // run * run + within
 
-    def multiply(self, step: Dim) -> None:
+    def multiply(self, step: Dim, between: Between) -> None:
         k, lane = self.k, self.k.lane % 32
-        with k.unrolled(self.depth // 16) as part:
+        for part in range(self.depth // 16):
             first, top = self.slice * self.depth + part * 16, self.down * self.rows + lane % 16
             lefts = [
                 load_matrix(self.lhs, self.lhs_place(step, top + i, first + lane // 16 * 8))
                 for i in range(0, self.rows, 16)
             ]
+            between(part, self.depth // 16)
             with k.unrolled(self.columns // 16) as j:
                 row = self.across * self.columns + j * 16 + lane // 16 * 8 + lane % 8
                 pair = load_matrix(self.rhs, self.rhs_place(step, row, first + lane // 8 % 2 * 8))
@@ -195,15 +201,17 @@ class GroupMatrices(WarpMatrices):
         self._sync("publish")
         self.k.barrier()
 
-    def multiply(self, step: Dim) -> None:
+    def multiply(self, step: Dim, between: Between) -> None:
         k, columns = self.k, self.columns
         self._sync("begin")
-        with k.unrolled(self.depth // 16) as part, k.unrolled(self.rows // 64) as i:
+        for part in range(self.depth // 16):
             block, within = self.slice * self.depth + part // 4 * 64, part % 4 * 16
-            left = self.lhs_place(step, self.down * self.rows + i * 64, block) + within
-            right = self.rhs_place(step, self.across * columns, block) + within
-            operands = [self.sums.ssa, self.lhs.ssa, self.rhs.ssa]
-            k.emit(ocl.GroupMmaOp, operands, [i * (columns // 2), left, right], columns=columns)
+            with k.unrolled(self.rows // 64) as i:
+                left = self.lhs_place(step, self.down * self.rows + i * 64, block) + within
+                right = self.rhs_place(step, self.across * columns, block) + within
+                operands = [self.sums.ssa, self.lhs.ssa, self.rhs.ssa]
+                k.emit(ocl.GroupMmaOp, operands, [i * (columns // 2), left, right], columns=columns)
+            between(part, self.depth // 16)
         self._sync("commit")
 
     def await_sums(self, pending: int) -> None:

@@ -47,9 +47,12 @@ class Stager:
     def is_async(self) -> bool:
         return self._copied is not None
 
-    def start(self, step: Dim) -> None:
+    def start(self, step: Dim, part: int = 0, parts: int = 1) -> None:
         k = self.body.k
-        for turn, row, column in self._each_vector():
+        # Loads into registers all go first, since they are needed at the end of the step.
+        parts = parts if self.is_async else 1
+        first, end = (min(-(-self._count * n // parts), self._count) for n in (part, part + 1))
+        for turn, row, column in self._each_vector(range(first, end)):
             index, conditions = self.source(step, row, column)
             if self._copied is None:
                 self._held[turn] = self.body.read_or(0, self.value, index, conditions)
@@ -85,9 +88,13 @@ class Stager:
                     0, self.value, *self.source(step, row, column), raw
                 )
 
-    def _each_vector(self) -> Iterator[tuple[Dim, Dim, Dim]]:
+    def _each_vector(self, turns: range | None = None) -> Iterator[tuple[Dim, Dim, Dim]]:
         k = self.body.k
-        with k.unrolled(self._count) as turn:
+        turns = range(self._count) if turns is None else turns
+        if not turns:
+            return
+        with k.unrolled(len(turns)) as offset:
+            turn = turns.start + offset
             with k.when(below(turn * k.lanes + k.lane, self._vectors)):
                 yield turn, *self._vector(turn)
 
