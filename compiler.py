@@ -69,8 +69,8 @@ def compile(
 
     ``shapes`` gives inputs or symbolic dimensions a size or a ``range``; the others follow the
     inputs of each run. ``layouts`` pins values by name, and ``outputs`` names those to return.
-    ``precision`` is f16 or bf16, ``disable`` holds any of fusion, layouts, sharing, chaining and
-    vendor, and ``target`` stands in for the device's own description.
+    ``precision`` is f16 or bf16, ``disable`` holds any of fusion, layouts, sharing, chaining,
+    vendor and tuning, and ``target`` stands in for the device's own description.
     """
     from .model import Model
     from .runtime import devices
@@ -112,6 +112,7 @@ def _load(
 ) -> Executable:
     import pyopencl as cl
 
+    from .lowering import tuned
     from .lowering.export_plan import export_plan
     from .runtime.devices import describe
     from .runtime.executable import Executable
@@ -128,7 +129,7 @@ def _load(
             and "nn.target" in module.attributes
         )
         pipeline.configure(module, None if decided else chosen, precision, disable)
-        pipeline.lower_module(module, "kernel")
+        is_tuned = tuned.lower_for_device(module, queue.device)
         plan = export_plan(module, min(native.sm, chosen.sm) if nn.module_target(module).sm else 0)
         if (
             any("double" in source for source in plan.programs)
@@ -139,6 +140,8 @@ def _load(
         try:
             return Executable(replace(plan, summary=summary), queue)
         except BuildError as error:
+            if is_tuned:
+                return _load(build, queue, target, precision, (*disable, "tuning"))
             if chosen is targets[-1]:
                 raise
             refusals.append(f"the instructions of sm_{chosen.sm} were left out: {error}")

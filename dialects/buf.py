@@ -172,6 +172,7 @@ class LaunchOp(PlainOp):
         }
 
     ``label`` is unique in the program. ``reason`` says why a copy could not be avoided.
+    ``tuned=1`` says that the schedule was chosen by measurement.
     """
 
     name = "buf.launch"
@@ -180,6 +181,7 @@ class LaunchOp(PlainOp):
     label = prop_def(TextAttr)
     implementation = opt_prop_def(TextAttr)
     schedule = opt_prop_def(SettingsAttr)
+    tuned = opt_prop_def(IntAttr)
     reason = opt_prop_def(TextAttr)
     body = region_def("single_block")
     traits = traits_def(IsolatedFromAbove())

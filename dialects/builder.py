@@ -87,6 +87,7 @@ class CoreBuilder:
         try:
             yield
             for op in self._added:
+                add_origin(op, filter(None, [name]))
                 add_origin(op, self._origin)
             outer[1].extend(self._added)
         finally:

@@ -63,7 +63,7 @@ class PlainOp(IRDLOperation):
         for key in _property_kinds(type(self)):
             if key in self.properties and key not in printed:
                 printer.print_string(f" {key}={cast(PlainAttr[Any], self.properties[key]).text()}")
-        if names := origin(self):
+        if names := _names(self):
             printer.print_string(f" from {TextsAttr(names).text()}")
         printer.print_op_attributes(
             self.attributes, reserved_attr_names=[_ORIGIN], print_keyword=True
@@ -114,12 +114,21 @@ def _property_kinds(kind: type[PlainOp]) -> dict[str, type[PlainAttr[Any]]]:
 
 def origin(op: Operation) -> tuple[str, ...]:
     """The names of the source nodes that an op came from, sorted."""
+    return tuple(sorted(_names(op)))
+
+
+def own_name(op: Operation) -> tuple[str, ...]:
+    """The first name that an op was given, if any. The others are of nodes that it absorbed."""
+    return _names(op)[:1]
+
+
+def _names(op: Operation) -> tuple[str, ...]:
     names = op.attributes.get(_ORIGIN)
     return names.data if isinstance(names, TextsAttr) else ()
 
 
 def add_origin(op: Operation, names: Iterable[str]) -> None:
-    if merged := tuple(sorted({*origin(op), *names})):
+    if merged := tuple(dict.fromkeys((*own_name(op), *sorted({*_names(op), *names})))):
         op.attributes[_ORIGIN] = TextsAttr(merged)
 
 

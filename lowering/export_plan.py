@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from ..dialects import buf, nn, ocl
 from ..dialects.interpreter import port
@@ -67,11 +67,13 @@ class _Exporter:
 
     def plan(self) -> Plan:
         ops, program = self._ops, self._program
+        ends: dict[Operation, int] = {}
         for op in ops:
             if isinstance(op, ocl.ChainOp):
                 self._add_chain(op)
             for launch in op.launches if isinstance(op, ocl.NodeOp) else ():
                 self._add_launch(launch)
+            ends |= dict.fromkeys(op.walk(), len(self._launches) - 1)
         nodes = [op for op in program.walk() if isinstance(op, ocl.NodeOp)]
         faults = {
             offset: node.label.data
@@ -95,7 +97,8 @@ class _Exporter:
                 if isinstance(op, buf.StateOp)
             },
             nodes=[
-                Node(_report(op, nodes), tuple(self._alone[x] for x in op.launches)) for op in nodes
+                Node(_report(op, nodes, ends[op]), tuple(self._alone[x] for x in op.launches))
+                for op in nodes
             ],
             launches=self._launches,
             arena_bytes=program.arena_bytes.data,
@@ -206,7 +209,8 @@ def _json_shape(shape: Dims) -> list[int | str]:
     return [extent if isinstance(extent, int) else repr(extent) for extent in shape]
 
 
-def _report(op: ocl.NodeOp, nodes: list[ocl.NodeOp]) -> dict[str, Any]:
+def _report(op: ocl.NodeOp, nodes: list[ocl.NodeOp], launch: int) -> dict[str, Any]:
+    chain = op.parent_op()
     return {
         "name": op.label.data,
         "original_names": list(origin(op)),
@@ -217,6 +221,9 @@ def _report(op: ocl.NodeOp, nodes: list[ocl.NodeOp]) -> dict[str, Any]:
         "precision": op.precision.data,
         "after": [nodes[number].label.data for number in op.after.data],
         "kernels": [launch.kernel.data for launch in op.launches],
+        "launch": launch,
+        **({"chain": chain.key.data} if isinstance(chain, ocl.ChainOp) else {}),
+        **({"tuned": True} if op.tuned else {}),
         **({"reason": op.reason.data} if op.reason else {}),
     }
 

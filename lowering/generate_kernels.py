@@ -57,7 +57,7 @@ class _Faults:
         return self.pointers[k]
 
 
-def _implementation(launch: buf.LaunchOp, group: nn.Group, target: Target) -> Generator:
+def implementation_of(launch: buf.LaunchOp, group: nn.Group, target: Target) -> Generator:
     able = [generator for generator in IMPLEMENTATIONS if generator.accepts(group, target)]
     wanted = launch.implementation.data if launch.implementation else None
     for generator in able:
@@ -113,7 +113,7 @@ class _Lowering:
 
     def _node(self, number: int, launch: buf.LaunchOp) -> ocl.NodeOp:
         group = nn.Group(launch.body)
-        generator = _implementation(launch, group, self._target)
+        generator = implementation_of(launch, group, self._target)
         operands, offsets = zip(*map(_operand, launch.operands))
         identity = fingerprint(launch), operands
         if identity not in self._built:
@@ -143,6 +143,7 @@ class _Lowering:
             precision=generator.precision(group, self._target),
             estimate_ns=round(1e3 * generator.busy_time(group, self._target)),
             after=tuple(sorted(after)),
+            tuned=launch.tuned.data if launch.tuned else None,
             reason=launch.reason.data if launch.reason else None,
         )
         add_origin(node, origin(launch))

@@ -9,7 +9,7 @@ from typing import Any, cast
 from ..dialects.layout import Layout
 from ..errors import Error
 
-FEATURES = ("fusion", "layouts", "sharing", "chaining", "vendor")
+FEATURES = ("fusion", "layouts", "sharing", "chaining", "vendor", "tuning")
 PRECISIONS = ("f16", "bf16")
 
 

@@ -11,7 +11,7 @@ from xdsl.ir import Block, Region, SSAValue
 from xdsl.rewriter import Rewriter
 
 from ..dialects import buf, nn
-from ..dialects.plain_op import add_origin, origin
+from ..dialects.plain_op import add_origin, origin, own_name
 from ..transforms.in_place import choose_in_place
 from ..transforms.memory import Memory, Step
 from ..transforms.placement import Placement
@@ -78,7 +78,7 @@ class _ProgramWriter:
         fused = step.fused
         body = fused.detach_region(fused.body) if fused else _copy_body(step)
         group = nn.Group(body)
-        names = (group.anchor and origin(group.anchor)) or step.names or (group.kind,)
+        names = (group.anchor and own_name(group.anchor)) or step.names or (group.kind,)
         launch = buf.LaunchOp.make(
             [self.value(memory) for memory in (*step.reads, *step.writes)],
             regions=[body],

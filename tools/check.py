@@ -22,19 +22,17 @@ from xdsl.ir import OpResult, SSAValue
 
 from ..dialects import buf, nn
 from ..dialects.interpreter import Interpreter
-from ..dialects.plain_op import origin
+from ..dialects.plain_op import origin, own_name
 from ..errors import Error
 from ..lowering import pipeline
 from ..model import Model
 from ..runtime.dtypes import Array
 from ..runtime.executable import raw_bytes
 from ..runtime.plan import Node
-from .comparison import Difference, Value, compare, first_departure
+from .comparison import Difference, Value, compare, first_departure, tolerance_for
 from .host_memory import HostMemory, dirty, ops_of
 from .terminal import say, table
 from .workload import Workload
-
-TOLERANCES = {"f32": 1e-4, "f16": 2e-2, "bf16": 1e-1}
 
 
 @dataclass(frozen=True)
@@ -116,7 +114,7 @@ def show(verdict: Verdict) -> None:
 def _default_tolerance(module: ModuleOp, precision: str | None) -> float:
     """That of the narrowest type in the model."""
     stored = {op.info.dtype.name for op in module.walk() if isinstance(op, nn.TensorOp)}
-    return max(TOLERANCES.get(name or "", TOLERANCES["f32"]) for name in (precision, *stored))
+    return tolerance_for((precision, *stored))
 
 
 def _state(key: str) -> str:
@@ -135,7 +133,7 @@ def _interpret(module: ModuleOp, inputs: Mapping[str, Array]) -> _Run:
         op = value.op
         group = nn.Group(op.body) if isinstance(op, nn.FusedOp) else None
         kind = group.kind if group else op.kind_name if isinstance(op, nn.TensorOp) else op.name
-        names = (group and group.anchor and origin(group.anchor)) or origin(op) or (kind,)
+        names = (group and group.anchor and own_name(group.anchor)) or own_name(op) or (kind,)
         recorded[value] = Value(names[0], kind, tuple(origin(op)), array, known(op.operands))
 
     interpreter = Interpreter(graph)

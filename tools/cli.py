@@ -63,7 +63,8 @@ def _open(
         Texts, _option("--result", "NAME", "A value to return in place of the outputs.", "-r")
     ] = None,
     disable: Annotated[
-        Texts, _option("--disable", "FEATURE", "fusion, layouts, sharing, vendor or chaining.")
+        Texts,
+        _option("--disable", "FEATURE", "fusion, layouts, sharing, chaining, vendor or tuning."),
     ] = None,
     threads: Annotated[
         int | None, _option("--threads", "N", "The most CPU cores to use.", min=1)
@@ -158,6 +159,26 @@ def bench(
         print(as_json(result))
     else:
         show(result, top)
+
+
+@_model_command
+def tune(
+    workload: "Workload",
+    seconds: Annotated[float, _option("--seconds", "S", "Search for about so long.", min=0)] = 120,
+    candidates: Annotated[
+        int, _option("--candidates", "N", "The most schedules to try for a node.", min=1)
+    ] = 32,
+    json: AsJson = False,
+) -> None:
+    """Refine schedules by measurement, and keep them for later compilations."""
+    from .trials import Timer
+    from .tune import show, tune
+
+    result = tune(workload, seconds, candidates, Timer())
+    if json:
+        print(as_json(result))
+    else:
+        show(result)
 
 
 @_model_command

@@ -10,6 +10,13 @@ import numpy as np
 
 from ..runtime.dtypes import Array, dtype_of
 
+TOLERANCES = {"f32": 1e-4, "f16": 2e-2, "bf16": 1e-1}
+
+
+def tolerance_for(types: Iterable[str | None]) -> float:
+    """That of the narrowest of the types named."""
+    return max(TOLERANCES[name] for name in ("f32", *types) if name in TOLERANCES)
+
 
 @dataclass(frozen=True)
 class Difference:

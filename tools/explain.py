@@ -57,9 +57,12 @@ def as_table(report: dict[str, Any], plain: bool) -> str:
 
     def row(number: int, node: dict[str, Any]) -> list[object]:
         time = [f"{node['time_us']:.1f}"] if timed else []
-        return [number, *(node[key] for key in fields), *time, ", ".join(node["original_names"])]
+        cells = {**node, "implementation": node["implementation"] + " (tuned)" * ("tuned" in node)}
+        names = ", ".join(node["original_names"])
+        launch = node.get("chain", node["launch"])
+        return [number, *(cells[key] for key in fields), launch, *time, names]
 
-    columns = [">#", "node", *fields[1:], *[">time (us)"] * timed, "source nodes"]
+    columns = [">#", "node", *fields[1:], ">launch", *[">time (us)"] * timed, "source nodes"]
     parts = [table(columns, (row(*entry) for entry in enumerate(nodes)), plain)]
     if copies := [[node["name"], node["reason"]] for node in nodes if "reason" in node]:
         parts.append(table(["copy", "why it remains"], copies, plain))

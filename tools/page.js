@@ -199,6 +199,7 @@ function details(number) {
     ["Kind", node.kind],
     ["Implementation", node.implementation],
     ["Result", `${node.precision} ${shapeOf(node)}`],
+    ["Launch", `${node.launch}${node.chain ? ` (${node.chain})` : ""}${node.tuned ? ", tuned" : ""}`],
     ["Layout", node.layout],
     ...(timed ? [["Time", `${duration(node.time_us)}, ${share(node.time_us)} of all`]] : []),
     ...(node.reason ? [["Copies because", node.reason]] : []),

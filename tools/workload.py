@@ -14,6 +14,7 @@ from ..dialects import buf, nn
 from ..dialects.interpreter import port as port_of
 from ..dialects.layout import Layout
 from ..errors import Error
+from ..lowering import tuned
 from ..lowering.pipeline import stage_of
 from ..lowering.sources import ModuleSource, open_source, parse_shapes
 from ..runtime import devices
@@ -85,14 +86,22 @@ class Workload:
         )
         if target is None and undecided and (for_device or options.device != "auto"):
             target = devices.select(options.device)
-        return compiler.lower(
+        disable = parse_features(options.disable)
+        # What ``compile`` would do for the device, which it cannot once there are kernels.
+        device = devices.select(options.device).handle if for_device and to == "kernel" else None
+        if device and not devices.runs_chains(device):
+            disable += ("chaining",)
+        module = compiler.lower(
             self.module,
-            to=to,
+            to="buffer" if device and stage != "kernel" else to,
             target=target,
             precision=options.precision,
             threads=options.threads if undecided else None,
-            disable=parse_features(options.disable),
+            disable=disable,
         )
+        if device:
+            tuned.lower_for_device(module, device)
+        return module
 
     def compile(self, lowered: ModuleOp | None = None) -> Model:
         """``lowered`` is a result of ``lower``, to go on from."""

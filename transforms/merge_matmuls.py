@@ -14,7 +14,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from ..dialects import nn
-from ..dialects.plain_op import add_origin, origin
+from ..dialects.plain_op import add_origin, origin, own_name
 from ..runtime.dtypes import Array, DType
 from .patterns import as_shift, constant_array, new_constant, new_map, ops_of, readers, sole_user
 from .rewriting import GraphPass, erase, insert_before
@@ -85,6 +85,7 @@ def _merge(projections: list[_Projection]) -> None:
         part = nn.SliceOp.make(merged.results, last.result_types, (), **options)
         insert_before(last, part)
         last.value.replace_all_uses_with(part.value)
+        add_origin(product, own_name(projection.matmul))
         add_origin(product, origin(projection.matmul))
         add_origin(merged, erase(last) - set(origin(product)))
         start += projection.weights.shape[-1]

@@ -16,7 +16,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from ..dialects import nn
-from ..dialects.plain_op import add_origin, origin
+from ..dialects.plain_op import add_origin, origin, own_name
 from ..dialects.scalar import ScalarBuilder
 from ..runtime import dtypes
 from .patterns import Argument, as_scale, calls, new_map, number, ops_of, private, producer
@@ -46,7 +46,7 @@ class RecogniseAttention(GraphPass):
                 product = private(scaled, nn.MatmulOp)
                 fits = product and product.info.shape == softmax.info.shape
                 if product and fits and _has_kernel([*product.operands, op.rhs], module):
-                    _rewrite(op, product, scale, bias, guarded=softmax.value is not op.lhs)
+                    _rewrite(op, softmax, product, scale, bias)
                     break
 
 
@@ -131,7 +131,7 @@ def _unscaled(value: SSAValue) -> tuple[SSAValue, float]:
 
 
 def _rewrite(
-    op: nn.MatmulOp, product: nn.MatmulOp, scale: float, bias: Bias, guarded: bool
+    op: nn.MatmulOp, softmax: nn.SoftmaxOp, product: nn.MatmulOp, scale: float, bias: Bias
 ) -> None:
     new_ops: list[Operation] = []
     (query, query_scale), (key, key_scale) = _unscaled(product.lhs), _unscaled(product.rhs)
@@ -151,6 +151,7 @@ def _rewrite(
         [query, key, op.rhs, *([] if bias is None else [bias])],
         op.result_types,
         scale=scale * query_scale * key_scale,
-        guarded=1 if guarded else None,
+        guarded=None if softmax.value is op.lhs else 1,
     )
+    add_origin(attention, own_name(softmax))
     replace(op, attention.results, [*new_ops, attention])

@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from ..dialects import nn
+from ..dialects.plain_op import add_origin, own_name
 from .patterns import Argument, calls, number, ops_of, private, producer
 from .rewriting import GraphPass, replace
 
@@ -61,17 +62,20 @@ def _norm(op: nn.MapOp, x: SSAValue, radicand: Argument) -> nn.NormOp | None:
         mean, epsilon = _mean(variance), number(addend)
         if mean and epsilon is not None and _is_square(mean.input, x):
             axes = mean.axes.data
-            source = _uncentred(x, axes, {op, *filter(None, [producer(mean.input, nn.MapOp)])})
+            centring = _centring(x, axes, {op, *filter(None, [producer(mean.input, nn.MapOp)])})
+            source = centring.input if centring else x
             options = {"axes": axes, "epsilon": epsilon, "centre": int(source is not x)}
-            return nn.NormOp.make([source], op.result_types, (), **options)
+            norm = nn.NormOp.make([source], op.result_types, (), **options)
+            add_origin(norm, own_name(centring or mean))
+            return norm
     return None
 
 
-def _uncentred(x: SSAValue, axes: tuple[int, ...], users: set[Operation]) -> SSAValue:
-    """The value whose mean was subtracted to give ``x``, if only ``users`` need it; else ``x``."""
+def _centring(x: SSAValue, axes: tuple[int, ...], users: set[Operation]) -> nn.ReduceOp | None:
+    """The mean that was subtracted from its input to give ``x``, if only ``users`` need ``x``."""
     if all(use.operation in users for use in x.uses):
         for source, subtracted in calls(producer(x, nn.MapOp), "sub"):
             mean = _mean(subtracted)
             if mean and mean.input is source and set(mean.axes.data) == set(axes):
-                return mean.input if nn.info(mean.input).shape == nn.info(x).shape else x
-    return x
+                return mean if nn.info(mean.input).shape == nn.info(x).shape else None
+    return None

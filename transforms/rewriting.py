@@ -13,7 +13,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ..dialects import nn
 from ..dialects.nn.graph import is_pointwise
-from ..dialects.plain_op import add_origin, origin
+from ..dialects.plain_op import add_origin, origin, own_name
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,8 @@ def replace(op: Operation, values: Sequence[SSAValue], new_ops: Sequence[Operati
     users = [use.operation for result in op.results for use in result.uses]
     for result, value in zip(op.results, values, strict=True):
         result.replace_all_uses_with(value)
+    if isinstance(values[0], OpResult) and values[0].op in new_ops:
+        add_origin(values[0].op, own_name(op))
     names = erase(op)
     for heir in [values[0].op] if isinstance(values[0], OpResult) else users:
         add_origin(heir, names)

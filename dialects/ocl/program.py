@@ -100,6 +100,7 @@ class NodeOp(PlainOp):
     estimate_ns = prop_def(IntAttr)
     after = prop_def(IntsAttr)
     """The numbers of the nodes whose results it reads."""
+    tuned = opt_prop_def(IntAttr)
     reason = opt_prop_def(TextAttr)
     body = region_def("single_block")
     traits = traits_def(NoTerminator())

@@ -16,7 +16,7 @@ from ...runtime.target import Target
 from . import approximations
 from .attention import Attention, Heads, finite, has_fixed_heads
 from .builder import Pointer, Value, below
-from .generator import GPU_LANES, Job
+from .generator import GPU_LANES, Choice, Job
 from .primitives import load_matrix, mma
 from .product import tensor_core_type
 from .staging import Stager
@@ -39,6 +39,9 @@ class MatrixAttention(Attention):
         return str(tensor_core_type(group, target))
 
     def schedule(self, group: nn.Group, target: Target) -> dict[str, int]:
+        return self.alternatives(group, target)[0].schedule
+
+    def alternatives(self, group: nn.Group, target: Target) -> list[Choice]:
         assert isinstance(op := group.anchor, nn.AttentionOp)
         *heads, queries, width = (max(expr.upper(n), 1) for n in op.info.shape)
         keys, depth = (max(expr.upper(n), 1) for n in nn.info(op.key).shape[-2:])
@@ -60,7 +63,8 @@ class MatrixAttention(Attention):
 
         shares = [(warps, 1) for warps in range(4, 9)] + [(4, 2), (2, 4), (1, 8)]
         options = [(*share, span) for share in shares for span in range(16, 129, 16)]
-        return dict(zip(("warps", "slices", "keys"), min(options, key=cost)))
+        ranked = sorted((o for o in options if cost(o) < math.inf), key=cost) or options[:1]
+        return [Choice(self.name, dict(zip(("warps", "slices", "keys"), o))) for o in ranked]
 
     def generate(self, job: Job) -> None:
         _Kernel(job).build()

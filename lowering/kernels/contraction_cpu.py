@@ -9,7 +9,7 @@ do not depend on the schedule.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 
 from ...dialects import nn
@@ -21,11 +21,12 @@ from ...runtime.target import Target
 from ...transforms.implementation import Placement
 from .body import Body
 from .builder import KernelBuilder, Pointer, Value, below
-from .generator import Job, widest_vector
+from .generator import Choice, Job, widest_vector
 from .product import Contraction, Product
 
 _PRIVATE_BYTES = 384 << 10
 _LINE_BYTES = 64
+_SETTINGS = ("rows", "vectors", "width", "strips", "panels")
 
 
 def register_tile(
@@ -78,17 +79,17 @@ def register_shape(target: Target, rows: int, columns: int, width: int) -> tuple
 
 
 @lru_cache(maxsize=1024)
-def _choose(
+def _ranked(
     target: Target, sizes: tuple[int, int, int, int], copied: bool
-) -> tuple[float, dict[str, int]]:
-    """The cycles that the best schedule takes, and that schedule."""
+) -> list[tuple[int, ...]]:
+    """The values of ``_SETTINGS`` for each schedule, the one with the fewest cycles first."""
     batches, rows, columns, depth = sizes
     width = widest_vector(columns, min(target.lanes, 16))
     tile_rows, vectors = register_shape(target, rows, columns, width)
     strips, panels = math.ceil(rows / tile_rows), math.ceil(columns / (vectors * width))
     cached = min(target.local_bytes // 2, _PRIVATE_BYTES)
     most_strips = max(min(cached // (tile_rows * depth * 4), strips, 32), 1)
-    best: tuple[float, dict[str, int]] = (math.inf, {})
+    totals: dict[tuple[int, ...], float] = {}
     for parts in {math.ceil(panels / math.ceil(panels / n)) for n in range(1, min(panels, 64) + 1)}:
         tile_panels = math.ceil(panels / parts)
         weights = tile_panels * vectors * width * depth * 4
@@ -99,10 +100,8 @@ def _choose(
             cycles += weights / (64 if weights <= cached else 12)
             # Units seldom finish together, and the last waits for about half a tile.
             total = (math.ceil(batches * blocks * parts / target.units) + 0.15) * cycles
-            if total < best[0]:
-                schedule = {"rows": tile_rows, "vectors": vectors, "width": width}
-                best = total, schedule | {"strips": tile_strips, "panels": tile_panels}
-    return best
+            totals[tile_rows, vectors, width, tile_strips, tile_panels] = total
+    return sorted(totals, key=totals.__getitem__)
 
 
 def _reads_in_place(group: nn.Group, product: Product) -> bool:
@@ -121,8 +120,15 @@ class VectorContraction(Contraction):
         return not target.is_gpu and super().accepts(group, target)
 
     def schedule(self, group: nn.Group, target: Target) -> dict[str, int]:
+        return next(self._schedules(group, target))
+
+    def alternatives(self, group: nn.Group, target: Target) -> list[Choice]:
+        return [Choice(self.name, schedule) for schedule in self._schedules(group, target)]
+
+    def _schedules(self, group: nn.Group, target: Target) -> Iterator[dict[str, int]]:
         product = Product.of(group.anchor)
-        return dict(_choose(target, product.sizes, not _reads_in_place(group, product))[1])
+        for values in _ranked(target, product.sizes, not _reads_in_place(group, product)):
+            yield dict(zip(_SETTINGS, values))
 
     def arithmetic_time(self, group: nn.Group, target: Target, placement: Placement) -> float:
         return math.prod(Product.of(group.anchor).sizes) * 2 / (target.gflops * 800)

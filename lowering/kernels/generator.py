@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
@@ -19,6 +20,11 @@ from .body import Body
 
 GPU_LANES = 256
 """The size of a work-group, unless a schedule has a reason for another."""
+
+
+class Choice(NamedTuple):
+    implementation: str
+    schedule: dict[str, int]
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,10 @@ class Generator(ABC):
 
     def schedule(self, group: nn.Group, target: Target) -> dict[str, int]:
         return {}
+
+    def alternatives(self, group: nn.Group, target: Target) -> list[Choice]:
+        """What tuning may try in the layouts that the group has, the best estimate first."""
+        return []
 
     def precision(self, group: nn.Group, target: Target) -> str:
         """The type that the node stores, or multiplies in if that is narrower."""

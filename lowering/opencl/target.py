@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.utils.target import Target
 
 from ...dialects import nn, ocl
+from ..export_plan import export_plan
 from ..pipeline import lower_module
 from .printer import print_kernels
 
@@ -18,6 +19,7 @@ from .printer import print_kernels
 class OpenCLTarget(Target):
     """Prints a module's kernels as OpenCL C, after any stages that it still has to pass.
 
+    A module with chains prints as the programs that the driver is given, one after the other.
     With ``portable``, vendor instructions print as their twins.
     """
 
@@ -27,4 +29,8 @@ class OpenCLTarget(Target):
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
         lower_module(module, "kernel")
         sm = 0 if self.portable else nn.module_target(module).sm
-        output.write(print_kernels(list(ocl.kernels(module).values()), sm))
+        if any(isinstance(op, ocl.ChainOp) for each in ocl.programs(module) for op in each.walk()):
+            programs = enumerate(export_plan(module, sm).programs)
+            output.write("\n".join(f"// Program {number}\n{text}" for number, text in programs))
+        else:
+            output.write(print_kernels(list(ocl.kernels(module).values()), sm))

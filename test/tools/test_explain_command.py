@@ -4,8 +4,10 @@ import json
 import shutil
 
 import clathe
+import onnx
 import pytest
 from hostile_names import HOSTILE
+from small_models import parsed
 
 _QUIET = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
@@ -121,3 +123,39 @@ def test_names_stay_text_in_the_page(show):
         assert page.text_content("aside h2") == f"{number}. {name}"
     assert page.evaluate("[window.broken, document.images.length]") == [None, 0]
     assert not any(name in source for name in HOSTILE for source in report["sources"].values())
+
+
+def test_nodes_name_their_launch(command):
+    def nodes(*options):
+        arguments = "net.onnx", "--no-times", "--compile-for", "sm_90", "--format", "json"
+        return json.loads(command("explain", *arguments, *options).out)["nodes"]
+
+    assert {(node["launch"], node["chain"]) for node in nodes()} == {(0, "chain_0")}
+    apart = nodes("--disable", "chaining")
+    assert [node["launch"] for node in apart] == list(range(len(apart)))
+    assert not any("chain" in node for node in apart)
+    assert "chain_0" in command("explain", "net.onnx", "--no-times", "--compile-for", "sm_90").out
+
+
+def test_nodes_are_named_after_their_anchors(command):
+    graph = """g (float[2, 8, 16] x) => (float[2, 8, 16] y) {
+        a_joined = Concat <axis = 1> (x)
+        m_mean = ReduceMean <axes = [2]> (a_joined)
+        b_centred = Sub (a_joined, m_mean)
+        c_square = Mul (b_centred, b_centred)
+        d_variance = ReduceMean <axes = [2]> (c_square)
+        e_root = Sqrt (d_variance)
+        f_norm = Div (b_centred, e_root)
+        g_keys = Transpose <perm = [0, 2, 1]> (f_norm)
+        h_scores = MatMul (f_norm, g_keys)
+        s_softmax = Softmax (h_scores)
+        i_mixed = MatMul (s_softmax, f_norm)
+        j_joined = Concat <axis = 1> (i_mixed)
+        y = Softmax (j_joined)
+    }"""
+    onnx.save(parsed(graph), "block.onnx")
+    options = "--no-times", "--compile-for", "cpu", "--format", "json"
+    nodes = json.loads(command("explain", "block.onnx", *options).out)["nodes"]
+    names = {node["kind"]: node["name"] for node in nodes if node["kind"] != "reorder"}
+    assert names == {"norm": "m_mean", "attention": "s_softmax", "softmax": "y"}
+    assert all(node["original_names"] == sorted(node["original_names"]) for node in nodes)

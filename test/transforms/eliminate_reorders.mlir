@@ -2,7 +2,7 @@
 
 // An identity goes. The output keeps its name, and the source name passes on.
 // CHECK-LABEL: inputs=["identity"
-// CHECK-NEXT: nn.fused %x from ["copy", "neg"]
+// CHECK-NEXT: nn.fused %x from ["neg", "copy"]
 // CHECK-NOT: nn.reorder
 // CHECK: nn.output %g names=["y"]
 nn.graph inputs=["identity"] (%x: !nn.tensor<f32[1, 16, 8, 8], nhwc>) {
@@ -105,7 +105,7 @@ nn.graph inputs=["rounded_constant"] (%x: !nn.tensor<f32[]>) {
 
 // The producer converts as it stores.
 // CHECK-LABEL: inputs=["producer"
-// CHECK-NEXT: %[[G:.*]] = nn.fused %x from ["copy", "neg"]
+// CHECK-NEXT: %[[G:.*]] = nn.fused %x from ["neg", "copy"]
 // CHECK: %[[R:.*]] = nn.reorder %b : !nn.tensor<f32[1, 16, 8, 8], nhwc>
 // CHECK-NEXT: nn.yield %[[R]]
 // CHECK-NEXT: } : !nn.tensor<f32[1, 16, 8, 8], nhwc>

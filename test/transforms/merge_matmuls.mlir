@@ -3,7 +3,7 @@
 // A missing bias is -0.0, which changes no sum.
 // CHECK-LABEL: inputs=["siblings"
 // CHECK-NEXT: data=f32[1, 4] [1.0, 2.0, 1.0, 2.0]
-// CHECK-NEXT: nn.matmul {{.*}} from ["k", "q"]
+// CHECK-NEXT: nn.matmul {{.*}} from ["q", "k"]
 // CHECK-NEXT: data=f32[1, 4] [1.0, 2.0, -0.0, -0.0]
 // CHECK-NEXT: nn.map {{.*}} from ["bias"]
 // CHECK: nn.slice {{.*}} starts=[0, 0]

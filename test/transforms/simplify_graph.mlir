@@ -13,7 +13,7 @@ nn.graph inputs=["dead"] (%0: !nn.tensor<f32[2, 3]>) {
 
 // Identities go, and their names pass to the producer.
 // CHECK-LABEL: inputs=["identities"
-// CHECK-NEXT: nn.softmax %0 axes=[1] from ["same", "soft"]
+// CHECK-NEXT: nn.softmax %0 axes=[1] from ["soft", "same"]
 // CHECK-NEXT: nn.output
 nn.graph inputs=["identities"] (%0: !nn.tensor<f32[2, 3]>) {
   %1 = nn.softmax %0 axes=[1] from ["soft"] : !nn.tensor<f32[2, 3]>

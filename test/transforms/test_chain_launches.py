@@ -1,0 +1,63 @@
+"""In a chain, any two launches that conflict are ordered by their waits.
+
+The pass reads writes off the kernels' stores and compares intervals. This check takes them from
+the buffer stage's launches, and compares sets of bytes.
+"""
+
+import itertools
+
+import clathe
+from clathe.dialects import buf, ocl
+from clathe.runtime import expr
+from random_graphs import random_case
+
+
+def bytes_of(values):
+    """Allocations are told apart by their place in the arena, and other memory by its name."""
+    found = set()
+    for value in values:
+        root = value.owner
+        while isinstance(root, buf.ViewOp):
+            root = root.base.owner
+        size = expr.upper(root.result.type.data.bytes)
+        if isinstance(root, buf.AllocOp):
+            found.update(range(root.offset.data, root.offset.data + size))
+        elif size and not isinstance(root, buf.ConstantOp):
+            found.add((root.name, root.key.data))
+    return found
+
+
+def conflicts(module):
+    """Each pair of launches in a chain that conflict, and whether the later one waits."""
+    touched = {
+        op.label.data: (bytes_of(op.operands), bytes_of(op.written))
+        for op in module.walk()
+        if isinstance(op, buf.LaunchOp)
+    }
+    for chain in clathe.lower(module, to="kernel").walk():
+        if not isinstance(chain, ocl.ChainOp):
+            continue
+        launches = [op for op in chain.walk() if isinstance(op, ocl.LaunchOp)]
+        labels = [op.parent_op().label.data for op in launches]
+        before = []
+        for op in launches:
+            waits = op.waits.data if op.waits else ()
+            before.append(set(waits).union(*(before[other] for other in waits)))
+        # A node's last launch does its work. Any before it clear halos, and only write.
+        works = [op.next_op is None for op in launches]
+        for first, second in itertools.combinations(range(len(launches)), 2):
+            (all_a, written_a), (all_b, written_b) = touched[labels[first]], touched[labels[second]]
+            if works[first] and works[second] and (written_a & all_b or written_b & all_a):
+                yield labels[first], labels[second], first in before[second]
+
+
+def test_conflicting_launches_are_ordered():
+    checked = 0
+    for seed in range(40):
+        module, _ = random_case(seed, wide=seed % 3 == 0)
+        disable = [(), ("fusion",), ("fusion", "sharing")][seed % 4 % 3]
+        lowered = clathe.lower(module, to="buffer", target="sm_90", disable=disable)
+        for first, second, ordered in conflicts(lowered):
+            assert ordered, f"seed {seed}: {second} does not wait for {first}"
+            checked += 1
+    assert checked > 100
