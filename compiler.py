@@ -83,8 +83,6 @@ def compile(
     used = (
         devices.new_queue(device, cores) if queue is None else devices.checked_queue(queue, cores)
     )
-    if not devices.runs_chains(used.device):
-        features += ("chaining",)
 
     def load(sizes: Mapping[str, Any]) -> Executable:
         return _load(lambda: opened.build(sizes, pins, names), used, chosen, precision, features)
@@ -114,7 +112,7 @@ def _load(
 
     from .lowering import tuned
     from .lowering.export_plan import export_plan
-    from .runtime.devices import describe
+    from .runtime.devices import describe, runs_chains
     from .runtime.executable import Executable
     from .runtime.programs import BuildError
 
@@ -130,7 +128,8 @@ def _load(
         )
         pipeline.configure(module, None if decided else chosen, precision, disable)
         is_tuned = tuned.lower_for_device(module, queue.device)
-        plan = export_plan(module, min(native.sm, chosen.sm) if nn.module_target(module).sm else 0)
+        sm = min(native.sm, chosen.sm) if nn.module_target(module).sm else 0
+        plan = export_plan(module, sm, runs_chains(queue.device))
         if (
             any("double" in source for source in plan.programs)
             and not queue.device.double_fp_config

@@ -39,12 +39,13 @@ _WARM_BYTES, _WARM_BYTES_EACH = 8 << 20, 128 << 10
 """Beyond the first, a constant is taken for a table of which little is read."""
 
 
-def export_plan(module: ModuleOp, sm: int) -> Plan:
-    """``sm`` is the compute capability whose instructions the kernels may use."""
+def export_plan(module: ModuleOp, sm: int, chains: bool = True) -> Plan:
+    """``sm`` is the compute capability whose instructions the kernels may use. Without ``chains``,
+    the nodes of a chain are launched one by one."""
     programs = ocl.programs(module)
     if len(programs) != 1:
         raise Error(f"a module must hold exactly one graph or program, not {len(programs)}")
-    return _Exporter(programs[0], ocl.kernels(module), sm).plan()
+    return _Exporter(programs[0], ocl.kernels(module), sm).plan(chains)
 
 
 class _Exporter:
@@ -65,14 +66,15 @@ class _Exporter:
                 self._starts[op.result] = Address(region, counts[region], 0)
                 counts[region] += 1
 
-    def plan(self) -> Plan:
+    def plan(self, chains: bool) -> Plan:
         ops, program = self._ops, self._program
         ends: dict[Operation, int] = {}
         for op in ops:
-            if isinstance(op, ocl.ChainOp):
+            if isinstance(op, ocl.ChainOp) and chains:
                 self._add_chain(op)
-            for launch in op.launches if isinstance(op, ocl.NodeOp) else ():
-                self._add_launch(launch)
+            elif isinstance(op, ocl.ChainOp | ocl.NodeOp):
+                for launch in op.launches:
+                    self._add_launch(launch)
             ends |= dict.fromkeys(op.walk(), len(self._launches) - 1)
         nodes = [op for op in program.walk() if isinstance(op, ocl.NodeOp)]
         faults = {

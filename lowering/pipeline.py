@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Generator, Iterable
 from contextlib import contextmanager
 
@@ -100,13 +101,25 @@ def lower_module(module: ModuleOp, to: str) -> None:
     context, passes = new_context(), passes_between(module, to)
     if passes and stage_of(module) in ("import", "graph"):
         module.attributes["nn.target"] = TargetAttr(target_for(module))
-    with diagnostics():
+    with diagnostics(), _without_collection():
         for each in passes:
             each.apply(context, module)
             if each.name == "plan-memory":
                 # The one check that stands between a planning fault and silently wrong results.
                 for program in buf.programs(module):
                     program.verify_()
+
+
+@contextmanager
+def _without_collection() -> Generator[None]:
+    """IR is full of cycles that stay alive, and searching them takes a third of the time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def blobs_of(module: ModuleOp) -> list[Blob]:

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 
@@ -72,7 +73,8 @@ class Expr(_Node):
     __slots__ = ("terms",)
 
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
-        keyed = sorted(("*".join([a.key for a in m]), m, c) for m, c in terms.items())
+        keyed = [("*".join([a.key for a in m]), m, c) for m, c in terms.items()]
+        keyed.sort()
         self.terms = {monomial: coefficient for _, monomial, coefficient in keyed}
         self.key = "+".join([f"{coefficient}:{key}" for key, _, coefficient in keyed])
         self.lo = self.hi = 0
@@ -80,8 +82,13 @@ class Expr(_Node):
         for monomial, coefficient in terms.items():
             lo = hi = coefficient
             for atom in monomial:
-                corners = (lo * atom.lo, lo * atom.hi, hi * atom.lo, hi * atom.hi)
-                lo, hi = min(corners), max(corners)
+                if lo == hi:
+                    lo, hi = (
+                        (lo * atom.lo, lo * atom.hi) if lo > 0 else (lo * atom.hi, lo * atom.lo)
+                    )
+                else:
+                    corners = (lo * atom.lo, lo * atom.hi, hi * atom.lo, hi * atom.hi)
+                    lo, hi = min(corners), max(corners)
                 self.variables |= atom.variables
             self.lo += lo
             self.hi += hi
@@ -137,6 +144,7 @@ Dim: TypeAlias = int | Expr
 Dims: TypeAlias = tuple[Dim, ...]
 
 
+@lru_cache(maxsize=1 << 12)
 def of(atom: Atom) -> Expr:
     """The expression that is just ``atom``, with no simplification."""
     return Expr({(atom,): 1})
@@ -328,6 +336,7 @@ def _split(value: Dim, factor: int) -> tuple[Dim, Dim]:
     return _sum(whole), _sum(rest)
 
 
+@lru_cache(maxsize=1 << 14)
 def _divide(value: Dim, divisor: Dim) -> tuple[Dim, Dim]:
     """The floored quotient and the remainder, for a positive divisor."""
     if isinstance(divisor, Expr):
@@ -384,6 +393,7 @@ def _divide_by_expression(value: Dim, divisor: Expr) -> tuple[Dim, Dim]:
     return whole + of(Binary("//", rest, divisor)), of(Binary("%", rest, divisor))
 
 
+@lru_cache(maxsize=1 << 12)
 def recombine(value: Dim) -> Dim:
     """Undo divisions: ``x // d * d + x % d`` becomes ``x``."""
 

@@ -13,6 +13,9 @@ from .signature import Port
 Region: TypeAlias = Literal["input", "output", "constant", "state", "arena", "faults", "counters"]
 ALIGNMENT = 64
 """Kernels count on every region starting at a multiple of this many bytes."""
+LATE_PTX = "//@"
+"""Marks PTX that NVIDIA's OpenCL compiler would refuse, since it targets sm_90 and not sm_90a.
+Such lines pass through it as comments, and its output is then built again without the marks."""
 
 
 @dataclass(frozen=True)

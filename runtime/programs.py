@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import os
 import re
+import subprocess
+import sys
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from typing import TYPE_CHECKING
+
+import pyopencl as cl
 
 from ..errors import Error
 from .cache import cache_folder, replacing
+from .plan import LATE_PTX
 
-if TYPE_CHECKING:
-    import pyopencl as cl
-
-LATE_PTX = "//@"
-"""Marks PTX that NVIDIA's OpenCL compiler would refuse, since it targets sm_90 and not sm_90a.
-Such lines pass through it as comments, and its output is then built again without the marks."""
 _DIGEST_BYTES = 32
+_WORTH_PROCESSES = 80_000
+"""Characters of source that take longer to build than a process takes to start."""
+_MOST_WORKERS = 12
 
 
 class BuildError(Error):
@@ -28,22 +29,37 @@ class BuildError(Error):
 
 
 def build_all(context: cl.Context, device: cl.Device, sources: Sequence[str]) -> list[cl.Program]:
-    import pyopencl as cl
+    # NVIDIA's compiler takes one program at a time in each process.
+    serial = "cl_nv_compiler_options" in device.extensions
+    apart = serial and sum(map(len, sources)) > _WORTH_PROCESSES
+    longest = max(sources, key=len, default="")
+
+    def build(source: str) -> cl.Program:
+        return _build(context, device, source, apart and source is not longest)
 
     # Oclgrind's compiler is not thread-safe.
-    workers = 1 if "Oclgrind" in device.platform.name else None
+    workers = 1 if "Oclgrind" in device.platform.name else min(os.cpu_count() or 1, _MOST_WORKERS)
     with warnings.catch_warnings(), ThreadPoolExecutor(workers) as pool:
         # Some drivers log every successful build.
         warnings.simplefilter("ignore", cl.CompilerWarning)
         try:
-            return list(pool.map(partial(_build, context, device), sources))
+            return list(pool.map(build, sources))
         except cl.Error as error:
             raise BuildError(f"{device.name} cannot build the kernels: {error}") from error
 
 
-def _build(context: cl.Context, device: cl.Device, source: str) -> cl.Program:
-    import pyopencl as cl
+def from_source(context: cl.Context, device: cl.Device, source: str) -> tuple[cl.Program, bytes]:
+    program = cl.Program(context, source).build(_options(device), [device], cache_dir=False)  # pyright: ignore[reportArgumentType]
+    # For a part of a device, PoCL lists the whole.
+    place = program.devices.index(device) if device in program.devices else 0
+    binary = bytes(program.binaries[place])
+    if LATE_PTX not in source:
+        return program, binary
+    binary = re.sub(rb"\.target sm_90\b", b".target sm_90a", binary.replace(LATE_PTX.encode(), b""))
+    return _from_binary(context, device, binary), binary
 
+
+def _options(device: cl.Device) -> list[str]:
     options = ["-w"]
     if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
         # A quotient that is a little off decides a tie wrongly when it is rounded.
@@ -51,27 +67,33 @@ def _build(context: cl.Context, device: cl.Device, source: str) -> cl.Program:
     if device.type & cl.device_type.GPU and not device.type & cl.device_type.CPU:
         # On a CPU it has only 12 bits.
         options.append("-DFAST_DIVIDE=native_divide")
+    return options
 
-    def from_binary(binary: bytes) -> cl.Program:
-        return cl.Program(context, [device], [binary]).build(options, [device])
 
+def _from_binary(context: cl.Context, device: cl.Device, binary: bytes) -> cl.Program:
+    return cl.Program(context, [device], [binary]).build(_options(device), [device])
+
+
+def _from_worker(context: cl.Context, device: cl.Device, source: str) -> tuple[cl.Program, bytes]:
+    """Where the worker fails, the build is repeated here, which also gives the driver's reason."""
+    command = [sys.executable, "-P", "-m", f"{__package__}.build_worker", device.name]
+    try:
+        done = subprocess.run(command, input=source.encode(), capture_output=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return from_source(context, device, source)
+    return _from_binary(context, device, done.stdout), done.stdout
+
+
+def _build(context: cl.Context, device: cl.Device, source: str, apart: bool) -> cl.Program:
     driver = (device.platform.version, device.name, device.version, device.driver_version)
-    key = hashlib.sha256(repr((source, options, driver, device.native_vector_width_float)).encode())
-    path = cache_folder("kernels") / key.hexdigest()
+    identity = source, _options(device), driver, device.native_vector_width_float
+    path = cache_folder("kernels") / hashlib.sha256(repr(identity).encode()).hexdigest()
     with contextlib.suppress(OSError, cl.Error):
         stored = path.read_bytes()
         # Drivers crash on a damaged binary rather than refuse it.
         if hashlib.sha256(binary := stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:
-            return from_binary(binary)
-    program = cl.Program(context, source).build(options, [device], cache_dir=False)  # pyright: ignore[reportArgumentType]
-    # For a part of a device, PoCL lists the whole.
-    place = program.devices.index(device) if device in program.devices else 0
-    binary = bytes(program.binaries[place])
-    if LATE_PTX in source:
-        binary = re.sub(
-            rb"\.target sm_90\b", b".target sm_90a", binary.replace(LATE_PTX.encode(), b"")
-        )
-        program = from_binary(binary)
+            return _from_binary(context, device, binary)
+    program, binary = (_from_worker if apart else from_source)(context, device, source)
     with contextlib.suppress(OSError), replacing(path) as stream:
         stream.write(hashlib.sha256(binary).digest() + binary)
     return program

@@ -17,6 +17,7 @@ from ..errors import Error
 from .executable import Binding, Executable, raw_bytes
 from .plan import ALIGNMENT
 from .signature import Port, as_array, bind_sizes
+from .uploads import Uploader
 
 
 def is_on_device(value: object) -> bool:
@@ -54,6 +55,7 @@ class Request:
         self._shapes: list[tuple[int, ...]] | None = None
         self._sizes: dict[str, int] = {}
         self._output_shapes: list[tuple[int, ...]] = []
+        self._uploader = Uploader(self._queue)
         self._repeat: _Repeat | None = None
 
     def run(
@@ -83,11 +85,10 @@ class Request:
         bindings = [self._binding(*entry) for entry in enumerate(zip(ports, (*arrays, *results)))]
         if out:
             self._require_separate([*arrays, *results], bindings)
-        # An event from a copy keeps its host array alive, and waits for the copy when dropped.
         uploads: list[cl.Event] = []
-        for array, (buffer, _) in zip(arrays, bindings):
+        for slot, (array, (buffer, _)) in enumerate(zip(arrays, bindings)):
             if not is_on_device(array) and array.size:
-                uploads.append(cl.enqueue_copy(queue, buffer, raw_bytes(array), is_blocking=False))
+                uploads += self._uploader.upload(slot, buffer, raw_bytes(array))
         self.executable.bind(bindings, self._sizes)
         return self._finish(arrays, results, bindings, (enqueue or self.executable.enqueue)())
 
@@ -125,7 +126,8 @@ class Request:
                 dense = is_on_device(result) or _is_writable(result)
                 if not dense or (result.shape, result.dtype) != (shape, port.dtype):
                     raise Error(
-                        f"out[{port.name!r}] must be a dense, writable array of {port.type}{list(shape)}"
+                        f"out[{port.name!r}] must be a dense, writable array of "
+                        f"{port.type}{list(shape)}"
                     )
             elif on_device:
                 result = cl_array.Array(self._queue, shape, port.dtype, allocator=self._pool)

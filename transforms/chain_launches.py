@@ -22,8 +22,8 @@ from ..runtime import expr
 
 _SHORT_NS, _MOST_ROUNDS = 14_000, 3
 """A node is short if it takes less, and every unit takes at most so many of its tiles."""
-_MOST_KERNELS = 32
-"""More in one chain would take long to build, as a chain is one function."""
+_MOST_OPS, _PIECE_OPS = 2800, 1900
+"""A chain is one function, and a larger one takes long to build. Pieces are built side by side."""
 _MOST_LAUNCHES = 200
 _MOST_PORTS = 32
 
@@ -39,10 +39,11 @@ class ChainLaunches(ModulePass):
         if not target.sm or nn.is_disabled(op, "chaining"):
             return
         kernels = ocl.kernels(op)
+        sizes = {key: sum(1 for _ in kernel.walk()) for key, kernel in kernels.items()}
         count = sum(isinstance(each, ocl.ChainOp) for each in op.walk())
         for program in ocl.programs(op):
             for run in list(_runs(program, kernels, target.units)):
-                for nodes in _pieces(run):
+                for nodes in _pieces(run, sizes):
                     chain = ocl.ChainOp.make(
                         regions=[Region(Block())], key=f"chain_{count}", groups=target.units
                     )
@@ -81,10 +82,10 @@ def _runs(
         yield run
 
 
-def _pieces(run: list[ocl.NodeOp]) -> Iterator[list[ocl.NodeOp]]:
+def _pieces(run: list[ocl.NodeOp], sizes: dict[str, int]) -> Iterator[list[ocl.NodeOp]]:
     """The run in about equal parts that stay within the limits, without any of a single node."""
-    distinct = len({launch.kernel.data for node in run for launch in node.launches})
-    most = math.ceil(distinct / math.ceil(distinct / _MOST_KERNELS)) + 1
+    total = sum(sizes[key] for key in {x.kernel.data for node in run for x in node.launches})
+    most = total if total <= _MOST_OPS else total / math.ceil(total / _PIECE_OPS)
     pieces: list[list[ocl.NodeOp]] = [[]]
     kernels, ports = set[str](), set[SSAValue]()
     for node in run:
@@ -92,7 +93,7 @@ def _pieces(run: list[ocl.NodeOp]) -> Iterator[list[ocl.NodeOp]]:
         memory = (value for launch in node.launches for value in launch.memory)
         passed = {v for v in memory if not isinstance(v.owner, buf.AllocOp | buf.ConstantOp)}
         full = len(pieces[-1]) >= _MOST_LAUNCHES or len(ports | passed) > _MOST_PORTS
-        if full or len(kernels | own) > most:
+        if full or (not own <= kernels and sum(sizes[key] for key in kernels) > most):
             pieces.append([])
             kernels, ports = set[str](), set[SSAValue]()
         pieces[-1].append(node)

@@ -62,7 +62,7 @@ class Unit:
 
     lanes_each: int
     rate: float
-    """Its peak, in multiples of the target's f32 rate."""
+    """Its rate with loading left aside, in multiples of the target's f32 rate."""
     reuse: float
     """The multiplications for each element read from local memory that it needs for that."""
     shares: tuple[tuple[int, int], ...]
@@ -74,15 +74,15 @@ UNITS = {
     "register-tiles": Unit(1, 0.75, 4, ((8, 8), (8, 4), (4, 4)), (8, 16, 32)),
     "mma": Unit(
         32,
-        7,
-        28,
+        7.4,
+        21,
         ((16, 16), (32, 16), (16, 32), (32, 32), (48, 32), (64, 32), (32, 48), (32, 64), (64, 48)),
         (16, 32, 64),
     ),
     "wgmma": Unit(
         128,
-        12,
-        42,
+        17,
+        33,
         (*((64, n) for n in (32, 48, 64, 96, 128, 192, 256)), (128, 32), (128, 64), (128, 128)),
         (64, 128),
     ),
@@ -96,23 +96,24 @@ _SHORT_US = 12
 class Rates:
     """The model's constants, fitted to timings of many schedules and shapes. Times are in µs."""
 
-    fetch: float = 2.8
-    """The bandwidth of the L2 cache, in multiples of memory's."""
-    overlap: float = 0.25
-    """The part of the lesser of loading and multiplying that the greater does not hide."""
-    latency: float = 0.4
+    fetch: float = 10.8
+    """How fast operands arrive, as far as multiplying does not hide it, in memory bandwidths."""
+    latency: float = 0.2
+    """Of a step's loads."""
+    exposed: float = 0.09
+    """What shows of it in every step of a pipeline of only two stages."""
     start: float = 1.5
-    step: float = 0.06
-    slice: float = 0.6
-    store: float = 1.0
-    arithmetic: float = 1.0
-    gather: float = 3.0
-    settle: float = 0.5
-    hidden: float = 0.5
-    """The part of a tile's ends that another group on the same unit does not hide."""
-    narrow: float = 1.2
+    step: float = 0.08
+    slice: float = 13
+    store: float = 0.3
+    arithmetic: float = 0.8
+    gather: float = 5.8
+    settle: float = 3.75
+    narrow: float = 1.22
     """The slowdown of a unit that holds only four warps."""
-    registers: float = 56
+    registers: float = 50
+    memory: float = 1.23
+    """The bandwidth of the tensors that a node reads and writes, part of which stay in the cache."""
 
 
 @cache
@@ -168,18 +169,17 @@ def estimate(unit: Unit, target: Target, work: Work, s: Schedule, rates: Rates =
     multiplied = outputs * s.depth / (scalar * unit.rate * efficiency)
     left = s.rows * (1 if work.copied else rates.gather) * (1 + rates.settle * (work.prologue > 0))
     loaded = (left + s.columns) * s.depth * work.element / fetch
-    step = max(multiplied, loaded) + rates.overlap * min(multiplied, loaded)
-    step *= rates.narrow if lanes * resident < GPU_LANES else 1
+    step = (multiplied + loaded) * (rates.narrow if lanes * resident < GPU_LANES else 1)
     ahead = max(s.stages - 1, 1)
     waits = steps * rates.latency / ahead if steps > s.stages or not work.copied else 0
     loop = max(each * steps * step, math.ceil(each / resident) * waits)
+    pause = rates.step + rates.exposed * (s.stages == 2 < steps)
     ends = outputs * (work.result_bytes * rates.store + rates.slice * (s.slices - 1)) / fetch
     ends += outputs * (work.epilogue + 4) * rates.arithmetic / scalar
-    ends *= each * (1 if resident == 1 else rates.hidden)
-    time = loop + ends + math.ceil(each / resident) * (rates.start + steps * rates.step)
+    time = loop + each * ends + math.ceil(each / resident) * (rates.start + steps * pause)
     moved = work.lhs_bytes + work.batches * work.rows * work.columns * work.result_bytes
     # A smooth maximum, so that better schedules stay ahead where memory is the limit.
-    return (time**3 + (moved / (target.gbps * 1.3e3)) ** 3) ** (1 / 3)
+    return (time**3 + (moved / (target.gbps * 1e3 * rates.memory)) ** 3) ** (1 / 3)
 
 
 @lru_cache(maxsize=1024)

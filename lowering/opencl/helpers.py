@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from ...dialects.ocl import Vector
 from ...runtime import dtypes
 from ...runtime.dtypes import DType
-from ...runtime.programs import LATE_PTX
+from ...runtime.plan import LATE_PTX
 from .c_types import suffix, type_name
 
 EXCHANGE_WORDS = 6
