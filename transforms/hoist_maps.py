@@ -1,12 +1,15 @@
-"""Moves a map above the transposes and reshapes between it and a computation, so that the two fuse.
+"""Moves a map above the views between it and a computation, so that the two fuse.
 
-The map's other operands must be constants, which are rearranged to match.
+The map's other operands must be constants, which are rearranged to match, and repeated where they
+cover only part of what a reshape splits. A slice is crossed if it only trims a border.
 """
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
+import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
@@ -18,6 +21,8 @@ from .patterns import constant_array, new_constant, ops_of, private, producer
 from .rewriting import GraphPass, insert_before, is_computation, set_operand
 
 _LONGEST_CHAIN = 8
+_LARGEST_REPEATED = 1 << 14
+_MOST_EXTRA_WORK = 2
 
 
 @dataclass(frozen=True)
@@ -34,12 +39,12 @@ def _hoist(op: nn.MapOp) -> None:
     variables = [x for i, x in enumerate(op.inputs) if i not in arrays]
     if len(set(variables)) != 1 or op.info.layout or op.info.elements == 0:
         return
-    source, views = variables[0], list[nn.BijectiveOp]()
+    source, views = variables[0], list[nn.ViewOp]()
     if nn.info(source).shape != op.info.shape:
         return
-    while (view := private(source, nn.BijectiveOp)) and len(views) < _LONGEST_CHAIN:
+    while (view := private(source, nn.ViewOp)) and len(views) < _LONGEST_CHAIN:
         moved = {i: b for i, a in arrays.items() if (b := _before(view, a)) is not None}
-        if len(moved) < len(arrays) or isinstance(view, nn.PinOp):
+        if len(moved) < len(arrays) or not _can_cross(view):
             return
         source, arrays = view.input, moved
         views.append(view)
@@ -59,16 +64,29 @@ def _hoist(op: nn.MapOp) -> None:
         nn.retype(view.value, view.info.with_dtype(op.info.dtype))
 
 
-def _before(view: nn.BijectiveOp, array: Array) -> Array | None:
+def _can_cross(view: nn.ViewOp) -> bool:
+    if isinstance(view, nn.SliceOp):
+        whole, part = expr.upper(view.source.elements), expr.upper(view.info.elements)
+        return set(view.steps.data) == {1} and whole < _MOST_EXTRA_WORK * part
+    return isinstance(view, nn.TransposeOp | nn.ReshapeOp)
+
+
+def _before(view: nn.ViewOp, array: Array) -> Array | None:
     """A constant that stretches over the view's result, rearranged to stretch over its operand."""
     if isinstance(view, nn.TransposeOp):
         return array.transpose(view.inverse)
     old, new = view.source.shape, view.info.shape
-    shape = [1] * len(old)
+    if not isinstance(view, nn.ReshapeOp):
+        return array if all(n == 1 or a == b for n, a, b in zip(array.shape, old, new)) else None
+    shape, repeated = [1] * len(old), list(array.shape)
     for sources, targets in reshape_runs(old, new):
         if any(array.shape[axis] != 1 for axis in targets):
-            if any(array.shape[axis] != new[axis] for axis in targets):
+            if not all(isinstance(new[axis], int) for axis in targets):
                 return None
+            for axis in targets:
+                repeated[axis] = expr.upper(new[axis])
             for axis in sources:
                 shape[axis] = expr.upper(old[axis])
-    return array.reshape(shape)
+    if math.prod(shape) > max(array.size, _LARGEST_REPEATED):
+        return None
+    return np.broadcast_to(array, repeated).reshape(shape)

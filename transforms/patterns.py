@@ -6,10 +6,12 @@ from collections.abc import Iterator, Sequence
 from typing import TypeAlias, TypeVar
 
 import numpy as np
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from ..dialects import nn
 from ..dialects.scalar import ScalarBuilder
+from ..runtime import dtypes
 from ..runtime.dtypes import Array, DType
 from .rewriting import insert_before
 
@@ -106,6 +108,14 @@ def as_shift(op: nn.MapOp | None) -> tuple[SSAValue, Array] | None:
     if difference := with_constant(op, "sub"):
         return difference[0], np.asarray(-difference[1])
     return with_constant(op, "add")
+
+
+def on_tensor_cores(operands: Sequence[SSAValue], module: ModuleOp) -> bool:
+    """Whether the target has matrix instructions, and these floats will have 16 bits."""
+    stored = {nn.info(x).dtype for x in operands}
+    lowered = nn.module_precision(module) and all(x.compute is dtypes.f32 for x in stored)
+    narrow = bool(lowered) or stored in ({dtypes.f16}, {dtypes.bf16})
+    return narrow and nn.module_target(module).sm >= 80
 
 
 def new_constant(array: Array, before: Operation) -> SSAValue:

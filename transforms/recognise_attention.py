@@ -19,12 +19,21 @@ from ..dialects import nn
 from ..dialects.plain_op import add_origin, origin, own_name
 from ..dialects.scalar import ScalarBuilder
 from ..runtime import dtypes
-from .patterns import Argument, as_scale, calls, new_map, number, ops_of, private, producer
+from .patterns import (
+    Argument,
+    as_scale,
+    calls,
+    new_map,
+    number,
+    on_tensor_cores,
+    ops_of,
+    private,
+    producer,
+)
 from .rewriting import GraphPass, replace
 
 _LARGEST_HEAD = 256
 _MATRIX_HEADS = range(16, 129, 16)
-_NARROW = ({dtypes.f16}, {dtypes.bf16})
 
 
 @dataclass(frozen=True)
@@ -51,14 +60,13 @@ class RecogniseAttention(GraphPass):
 
 
 def _has_kernel(operands: list[SSAValue], module: ModuleOp) -> bool:
-    query, _, values = tensors = [nn.info(x) for x in operands]
+    query, _, values = [nn.info(x) for x in operands]
     heads, target = (query.shape[-1], values.shape[-1]), nn.module_target(module)
     if query.dtype.compute is not dtypes.f32:
         return False
     if not target.is_gpu:
         return all(isinstance(size, int) and 0 < size <= _LARGEST_HEAD for size in heads)
-    narrow = nn.module_precision(module) or {x.dtype for x in tensors} in _NARROW
-    return bool(narrow) and target.sm >= 80 and all(size in _MATRIX_HEADS for size in heads)
+    return on_tensor_cores(operands, module) and all(size in _MATRIX_HEADS for size in heads)
 
 
 def _expand(op: nn.AttentionOp) -> None:

@@ -54,10 +54,11 @@ nn.graph inputs=["cast"] (%0: !nn.tensor<f32[2, 3]>) {
 
 // -----
 
-// The constant covers only one of them.
+// The constant covers only one of them, and is repeated.
 // CHECK-LABEL: inputs=["partial"
+// CHECK: nn.constant data=f32[1, 4] [1.0, 2.0, 1.0, 2.0]
+// CHECK-NEXT: nn.map
 // CHECK: nn.reshape
-// CHECK: nn.map
 nn.graph inputs=["partial"] (%0: !nn.tensor<f32[2, 4]>) {
   %1 = nn.softmax %0 axes=[1] : !nn.tensor<f32[2, 4]>
   %2 = nn.reshape %1 : !nn.tensor<f32[2, 2, 2]>
@@ -114,4 +115,72 @@ nn.graph inputs=["pin"] (%0: !nn.tensor<f32[2, 3]>) {
     nn.yield %5
   } : !nn.tensor<f32[2, 3]>
   nn.output %3 names=["y"]
+}
+
+// -----
+
+// Repeated, the constant would be large.
+// CHECK-LABEL: inputs=["large"
+// CHECK: nn.reshape
+// CHECK: nn.map
+nn.graph inputs=["large"] (%0: !nn.tensor<f32[2, 40000]>) {
+  %1 = nn.softmax %0 axes=[1] : !nn.tensor<f32[2, 40000]>
+  %2 = nn.reshape %1 : !nn.tensor<f32[2, 20000, 2]>
+  %3 = nn.constant data=f32[1, 1, 2] [1.0, 2.0] : !nn.tensor<f32[1, 1, 2]>
+  %4 = nn.map %2, %3 (%5: f32, %6: f32) {
+    %7 = arith.addf %5, %6 : f32
+    nn.yield %7
+  } : !nn.tensor<f32[2, 20000, 2]>
+  nn.output %4 names=["y"]
+}
+
+// -----
+
+// The slice trims a border.
+// CHECK-LABEL: inputs=["border"
+// CHECK: nn.map
+// CHECK: nn.slice
+nn.graph inputs=["border"] (%0: !nn.tensor<f32[2, 8]>) {
+  %1 = nn.softmax %0 axes=[1] : !nn.tensor<f32[2, 8]>
+  %2 = nn.slice %1 starts=[0, 1] steps=[1, 1] : !nn.tensor<f32[2, 6]>
+  %3 = nn.constant data=f32[2, 1] [1.0, 2.0] : !nn.tensor<f32[2, 1]>
+  %4 = nn.map %2, %3 (%5: f32, %6: f32) {
+    %7 = arith.addf %5, %6 : f32
+    nn.yield %7
+  } : !nn.tensor<f32[2, 6]>
+  nn.output %4 names=["y"]
+}
+
+// -----
+
+// The slice drops most of the tensor.
+// CHECK-LABEL: inputs=["small_part"
+// CHECK: nn.slice
+// CHECK: nn.map
+nn.graph inputs=["small_part"] (%0: !nn.tensor<f32[2, 8]>) {
+  %1 = nn.softmax %0 axes=[1] : !nn.tensor<f32[2, 8]>
+  %2 = nn.slice %1 starts=[0, 1] steps=[1, 1] : !nn.tensor<f32[2, 3]>
+  %3 = nn.constant data=f32[2, 1] [1.0, 2.0] : !nn.tensor<f32[2, 1]>
+  %4 = nn.map %2, %3 (%5: f32, %6: f32) {
+    %7 = arith.addf %5, %6 : f32
+    nn.yield %7
+  } : !nn.tensor<f32[2, 3]>
+  nn.output %4 names=["y"]
+}
+
+// -----
+
+// The constant varies along the sliced axis.
+// CHECK-LABEL: inputs=["varying"
+// CHECK: nn.slice
+// CHECK: nn.map
+nn.graph inputs=["varying"] (%0: !nn.tensor<f32[2, 3]>) {
+  %1 = nn.softmax %0 axes=[1] : !nn.tensor<f32[2, 3]>
+  %2 = nn.slice %1 starts=[0, 1] steps=[1, 1] : !nn.tensor<f32[2, 2]>
+  %3 = nn.constant data=f32[1, 2] [1.0, 2.0] : !nn.tensor<f32[1, 2]>
+  %4 = nn.map %2, %3 (%5: f32, %6: f32) {
+    %7 = arith.addf %5, %6 : f32
+    nn.yield %7
+  } : !nn.tensor<f32[2, 2]>
+  nn.output %4 names=["y"]
 }

@@ -1,0 +1,99 @@
+"""The rewrites of convolutions keep results, in the interpreter and on a device."""
+
+import clathe
+import numpy as np
+import pytest
+from clathe import Builder
+from clathe.dialects import buf, nn
+from clathe.dialects.interpreter import Interpreter
+
+
+def array(*shape):
+    return np.random.default_rng(shape).uniform(-1, 1, shape).astype(np.float32)
+
+
+def interpret(module, x):
+    return Interpreter(nn.graphs(module)[0]).run({"x": x})["y"]
+
+
+def rewritten(module, x, target="cpu"):
+    """The ops of the graph stage, once its result is seen to be the same."""
+    lowered = clathe.lower(module, to="graph", target=target)
+    np.testing.assert_allclose(interpret(lowered, x), interpret(module, x), atol=1e-5, strict=True)
+    return list(lowered.walk())
+
+
+def only(ops, kind):
+    (op,) = (op for op in ops if isinstance(op, kind))
+    return op
+
+
+def upsampled(b, x, taps, outputs=3, **window):
+    y = b.conv_transpose(x, array(x.shape[1], outputs, *taps), array(outputs), **window)
+    return b.relu(y * b.per_channel(array(outputs) + 2, y))
+
+
+@pytest.mark.parametrize("target", ["cpu", "gpu"])
+@pytest.mark.parametrize(
+    "groups, inputs, outputs", [(8, 4, 4), (4, 1, 2), (6, 3, 4), (2, 5, 4), (16, 2, 1)]
+)
+def test_widened_groups(target, groups, inputs, outputs):
+    b, x = Builder(), array(2, groups * inputs, 5, 5)
+    weights = array(groups * outputs, inputs, 3, 3)
+    y = b.conv(b.input("x", x.shape), weights, pads=1, groups=groups)
+    assert only(rewritten(b.finish({"y": y}), x, target), nn.ConvOp).group_count < groups
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_split_transposed_conv(seed):
+    rng, b, rank = np.random.default_rng(seed), Builder(), 1 + seed % 3
+    taps, strides = rng.integers(1, 6, rank).tolist(), [*rng.integers(1, 4, rank - 1).tolist(), 2]
+    pads, extra = rng.integers(0, 3, 2 * rank).tolist(), rng.integers(0, strides).tolist()
+    x = array(2, 2, *[8] * rank)
+    shape = (b.symbol("n", range(1, 4)), 2, b.symbol("h", range(6, 12)), *x.shape[3:])
+    source = b.input("x", shape if seed % 2 else x.shape)
+    y = upsampled(b, source, taps, strides=strides, pads=pads, output_padding=extra)
+    ops = rewritten(b.finish({"y": y}), x)
+    assert only(ops, nn.ConvOp).spread is None
+    assert only(ops, nn.FusedOp).body.block is only(ops, nn.ConvOp).parent
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_folded_pad(channels_last):
+    b, x = Builder(), array(2, 3, 6, 3)
+    source = b.input("x", (2, 3, b.symbol("h", range(4, 9)), 3))
+    if channels_last:
+        padded = b.transpose(b.pad(source, (0, 0, 2, 0), (0, 1, 1, 0)), (0, 3, 1, 2))
+    else:
+        padded = b.pad(source, (0, 0, 0, 2), (0, 0, 1, 1))
+    y = b.conv(padded, array(4, 3, 3, 3), strides=2, pads=1)
+    assert not any(isinstance(op, nn.GenerateOp) for op in rewritten(b.finish({"y": y}), x))
+
+
+def decoder(taps, pads, channels=32):
+    b = Builder()
+    x = b.input("x", (2, channels, 16, 16))
+    skip = b.conv(x, array(channels, channels, 3, 3) / 16, pads=1)
+    padded = b.pad(skip, (0, 0, 0, 0), (0, 0, 1, 1))
+    low = b.conv(padded, array(channels, 4, 3, 3) / 6, strides=2, groups=channels // 4)
+    high = upsampled(b, low, (taps, taps), channels, strides=2, pads=pads)
+    y = b.conv(b.concat([skip, high], 1), array(8, 2 * channels, 3, 3) / 64, pads=1)
+    return b.finish({"y": y})
+
+
+@pytest.mark.parametrize("target, precision", [("cpu", None), ("sm_90", "f16")])
+def test_upsampling_writes_into_a_concat(target, precision):
+    layouts = {"x": "nhwc", "y": "nhwc"}
+    module = clathe.lower(
+        decoder(2, 0), to="buffer", target=target, precision=precision, layouts=layouts
+    )
+    launches = [op for op in module.walk() if isinstance(op, buf.LaunchOp)]
+    assert [nn.Group(op.body).kind for op in launches] == ["conv"] * 4
+
+
+@pytest.mark.parametrize("target", [None, "gpu"])
+@pytest.mark.parametrize("taps, pads", [(2, 0), (4, 1)])
+def test_on_a_device(taps, pads, target, device):
+    module, x = decoder(taps, pads), array(2, 32, 16, 16)
+    result = clathe.compile(module, device=device, target=target)(x)
+    np.testing.assert_allclose(result, interpret(module, x), atol=1e-4)

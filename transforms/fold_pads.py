@@ -1,0 +1,79 @@
+"""Folds zeros that are padded around the spatial axes into the padding of a convolution.
+
+The pad may stand before a transpose, as in models that were written with channels last.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import OpResult, SSAValue
+
+from ..dialects import algebra, nn
+from ..dialects.attributes import DimsAttr
+from ..dialects.scalar import SizeOp
+from ..runtime import expr
+from ..runtime.expr import Dim, Dims
+from .patterns import number, ops_of, producer
+from .rewriting import GraphPass, insert_before, set_operand
+
+
+@dataclass(frozen=True)
+class FoldPads(GraphPass):
+    name = "fold-pads"
+
+    def run(self, graph: nn.GraphOp, module: ModuleOp) -> None:
+        for op in ops_of(graph, nn.ConvOp):
+            if max(op.input_steps) == 1 and not nn.info(op.input).layout:
+                _fold(op)
+
+
+def _fold(op: nn.ConvOp) -> None:
+    transpose = producer(op.input, nn.TransposeOp)
+    pad = producer(transpose.input if transpose else op.input, nn.GenerateOp)
+    before = _zeros_before(pad) if pad else None
+    if pad is None or before is None:
+        return
+    source = pad.inputs[0]
+    after = tuple(
+        new - old - b for new, old, b in zip(pad.info.shape, nn.info(source).shape, before)
+    )
+    if transpose:
+        before, after = transpose.result_index(before), transpose.result_index(after)
+    # What a negative width crops must not come back through the convolution's own padding.
+    if {*before[:2], *after[:2]} != {0} or min(map(expr.lower, (*before, *after))) < 0:
+        return
+    if transpose:
+        moved = nn.TransposeOp.infer([source], permutation=transpose.permutation.data)
+        insert_before(op, moved)
+        source = moved.value
+    op.before = DimsAttr(tuple(a + b for a, b in zip(op.before.data, before[2:])))
+    op.after = DimsAttr(tuple(a + b for a, b in zip(op.after.data, after[2:])))
+    set_operand(op, 0, source)
+
+
+def _zeros_before(op: nn.GenerateOp) -> Dims | None:
+    """The width at the start of each axis, if the op pads with zeros."""
+    if op.kind_name != "pad" or len(op.inputs) != 2 or number(op.inputs[1]) != 0:
+        return None
+    loads = [load for load in op.loads if load.tensor.data == 0]
+    if len(loads) != 1 or nn.info(op.inputs[0]).dtype is not op.info.dtype:
+        return None
+    found = map(_subtracted, loads[0].indices, op.body.block.args)
+    widths = tuple(width for width in found if width is not None)
+    return widths if len(widths) == op.info.rank else None
+
+
+def _subtracted(position: SSAValue, index: SSAValue) -> Dim | None:
+    """The ``n`` of a position that is ``index - n``."""
+    if position is index:
+        return 0
+    call = algebra.decode(position.op) if isinstance(position, OpResult) else None
+    if call is None or call[0] != "sub" or call[1][0] is not index:
+        return None
+    width = call[1][1]
+    if size := producer(width, SizeOp):
+        return size.value.data
+    constant = algebra.constant_of(width.op) if isinstance(width, OpResult) else None
+    return None if constant is None else int(constant)
