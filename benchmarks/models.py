@@ -2,11 +2,12 @@
 
 Weights are pretrained where Hugging Face can be reached. With ``random=True`` every parameter is
 drawn and the batch norms are calibrated, since default initialisation gives outputs near zero that
-any engine would match.
+any engine would match. Any timm name is a network too. Those in ``UNTRAINED`` are always random.
 """
 
 from __future__ import annotations
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ TIMM = {
     "densenet121": "densenet121.ra_in1k",
 }
 SUITE = ("resnet50", "mobilenetv2", "densenet121", "vit", "minilm")
+UNTRAINED = ("unet", "segnet-lite", "gpt2")
 TOKENS = 128
 VOCABULARY = 30522
 
@@ -26,13 +28,15 @@ VOCABULARY = 30522
 def inputs(name: str, batch: int, seed: int = 0) -> dict[str, np.ndarray]:
     """Crops of photographs, or padded token sequences. Noise would hide faults."""
     rng = np.random.default_rng(seed)
-    if name == "minilm":
+    if name in ("minilm", "gpt2"):
         lengths = rng.integers(TOKENS // 2, TOKENS, batch)
-        return {
+        tokens = {
             "input_ids": rng.integers(1000, VOCABULARY, (batch, TOKENS)),
             "attention_mask": (np.arange(TOKENS) < lengths[:, None]).astype(np.int64),
-            "token_type_ids": np.zeros((batch, TOKENS), np.int64),
         }
+        if name == "minilm":
+            tokens["token_type_ids"] = np.zeros((batch, TOKENS), np.int64)
+        return tokens
     from skimage import data
 
     photographs = (data.astronaut(), data.chelsea(), data.coffee(), data.rocket())
@@ -50,8 +54,13 @@ def network(name: str, random: bool) -> Any:
     import torch
 
     torch.manual_seed(0)
-    if name in ("vit", "minilm"):
+    random = random or name in UNTRAINED
+    if name in ("vit", "minilm", "gpt2"):
         module = _transformer(name, random)
+    elif name in UNTRAINED:
+        import segmenters
+
+        module = segmenters.UNet() if name == "unet" else segmenters.SegNetLite()
     else:
         import timm
 
@@ -65,14 +74,20 @@ def _transformer(name: str, random: bool) -> Any:
     import torch
     import transformers
 
+    keywords = ["pixel_values"] if name == "vit" else list(inputs(name, 1))
+
     class FirstOutput(torch.nn.Module):
         def __init__(self, inner: torch.nn.Module) -> None:
             super().__init__()
             self.inner = inner
 
         def forward(self, *tensors: torch.Tensor) -> torch.Tensor:
-            return self.inner(*tensors)[0]
+            return self.inner(**dict(zip(keywords, tensors)))[0]
 
+    if name == "gpt2":
+        return FirstOutput(
+            transformers.GPT2Model(transformers.GPT2Config(n_layer=6, use_cache=False))
+        )
     if name == "vit":
         kind, repository = transformers.ViTForImageClassification, "google/vit-base-patch16-224"
         config = transformers.ViTConfig(num_labels=1000)
@@ -90,7 +105,8 @@ def _randomise(module: Any, name: str) -> None:
     with torch.no_grad():
         for key, parameter in module.named_parameters():
             if parameter.ndim > 1:
-                parameter.normal_(0, parameter[0].numel() ** -0.5)
+                layer = module.get_submodule(key.rpartition(".")[0])
+                parameter.normal_(0, _fan_in(layer, parameter) ** -0.5)
             elif key.endswith("weight"):
                 parameter.uniform_(0.4, 1.0)
             else:
@@ -99,7 +115,17 @@ def _randomise(module: Any, name: str) -> None:
         for norm in norms:
             norm.momentum = 1.0
         if norms:
-            module.train()(*map(torch.from_numpy, inputs(name, 8, seed=1).values()))
+            module.eval()
+            for norm in norms:
+                norm.train()
+            module(*map(torch.from_numpy, inputs(name, 8, seed=1).values()))
+
+
+def _fan_in(layer: Any, weights: Any) -> int:
+    """The products that an output sums. Most layers store outputs first, but not these two."""
+    if getattr(layer, "transposed", False):
+        return max(weights[:, 0].numel() // math.prod(layer.stride), 1)
+    return len(weights) if type(layer).__name__ == "Conv1D" else weights[0].numel()
 
 
 def export(name: str, random: bool, folder: Path) -> Path:
@@ -108,7 +134,7 @@ def export(name: str, random: bool, folder: Path) -> Path:
         from huggingface_hub import hf_hub_download
 
         return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
-    path = folder / f"{name}{'-random' * random}.onnx"
+    path = folder / f"{name}{'-random' * (random or name in UNTRAINED)}.onnx"
     if not path.exists():
         import torch
 
