@@ -220,7 +220,8 @@ def show(result: dict[str, Any]) -> None:
     say(f"device      {result['device']}")
     say(f"candidates  {counts or 'none'}{'' if result['finished'] else '; the time ran out'}")
     say(f"before      {result['before_ms']:.3f} ms")
-    say(f"after       {result['after_ms']:.3f} ms")
+    if result["nodes"]:
+        say(f"after       {result['after_ms']:.3f} ms")
     if result["kept_in"]:
         say(f"Kept in {result['kept_in']}.")
     elif not result["nodes"]:

@@ -7,6 +7,7 @@ import onnx
 import pytest
 from clathe.lowering.kernels.contraction_cpu import VectorContraction
 from clathe.runtime import devices
+from clathe.runtime.executable import Executable
 from clathe.runtime.programs import BuildError
 from clathe.tools import trials
 from small_models import assert_close, noise, parsed
@@ -141,6 +142,19 @@ def test_refused_candidates_are_skipped(tune, timer, monkeypatch):
     assert list(result["candidates"]) == ["refused"] and result["kept_in"] is None
 
 
+def test_entries_that_the_driver_refuses_are_dropped(tune, timer, compiled, monkeypatch):
+    tune()
+    load = Executable.__init__
+
+    def refusing(self, plan, queue):
+        if "tuned" in plan.nodes[0].report:
+            raise BuildError("refused")
+        load(self, plan, queue)
+
+    monkeypatch.setattr(Executable, "__init__", refusing)
+    assert tuned_nodes(compiled()) == []
+
+
 def test_unusable_entries_are_ignored(tune, timer, compiled, folder):
     tune()
     files = list(folder.glob("cache/tuning/*/*.json"))
@@ -165,7 +179,7 @@ def test_chained_nodes_are_timed_in_chains_and_stay_there(tune, timer, compiled,
 
 def test_the_real_timer_and_the_text(tune, command):
     done = command("tune", "net.onnx", "--candidates", "2")
-    assert done.status == 0 and all(word in done.out for word in ("timed", "before", "after"))
+    assert done.status == 0 and all(word in done.out for word in ("timed", "before"))
 
 
 def test_a_module_with_kernels_is_refused(command):

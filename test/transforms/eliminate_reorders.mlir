@@ -144,9 +144,9 @@ nn.graph inputs=["shared_producer"] (%x: !nn.tensor<f32[1, 16, 8, 8], nchw>) {
 
 // All users convert as they load.
 // CHECK-LABEL: inputs=["users"
-// CHECK-NEXT: %g = nn.fused %x from ["copy", "one"] (%{{.*}}: !nn.tensor<f32[1, 16, 8, 8], nchw>)
+// CHECK-NEXT: %g = nn.fused %x from ["one", "copy"] (%{{.*}}: !nn.tensor<f32[1, 16, 8, 8], nchw>)
 // CHECK-NEXT: nn.reorder {{.*}} : !nn.tensor<f32[1, 16, 8, 8], nhwc>
-// CHECK: %h = nn.fused %x from ["copy", "two"]
+// CHECK: %h = nn.fused %x from ["two", "copy"]
 nn.graph inputs=["users"] (%x: !nn.tensor<f32[1, 16, 8, 8], nchw>) {
   %r = nn.reorder %x from ["copy"] : !nn.tensor<f32[1, 16, 8, 8], nhwc>
   %g = nn.fused %r from ["one"] (%a: !nn.tensor<f32[1, 16, 8, 8], nhwc>) {
