@@ -1,4 +1,4 @@
-"""Each engine under test, as a function that loads a model and returns how to run it."""
+"""Each engine under test, as a function that loads a model and returns the ways to run it."""
 
 from __future__ import annotations
 
@@ -33,36 +33,39 @@ class Engine:
     fetch: Callable[[Any], np.ndarray] = np.asarray
 
 
-def _compile(case: Case, **options: Any) -> Any:
-    import clathe
-
-    shapes = {name: array.shape for name, array in case.inputs.items()}
-    precision = None if case.precision == "f32" else case.precision
-    return clathe.compile(
-        case.path, device=case.device, precision=precision, shapes=shapes, **options
-    )
-
-
-def clathe_host(case: Case) -> Engine:
-    model, inputs = _compile(case), case.inputs
-    return Engine(lambda: model.run(inputs), lambda outputs: next(iter(outputs.values())))
-
-
-def clathe_device(case: Case, **options: Any) -> Engine:
+def clathe(case: Case, name: str = "clathe", **options: Any) -> dict[str, Engine]:
     import pyopencl.array
+    from clathe import compile
 
-    model = _compile(case, **options)
-    inputs = {name: pyopencl.array.to_device(model.queue, x) for name, x in case.inputs.items()}
+    inputs = case.inputs
+    model = compile(
+        case.path,
+        device=case.device,
+        precision=None if case.precision == "f32" else case.precision,
+        shapes={key: array.shape for key, array in inputs.items()},
+        **options,
+    )
+    host = Engine(lambda: model.run(inputs), lambda outputs: next(iter(outputs.values())))
+    if case.device.startswith("cpu"):
+        return {name: host}
+    resident = {key: pyopencl.array.to_device(model.queue, x) for key, x in inputs.items()}
 
     def step() -> Any:
-        outputs = model.run(inputs)
+        outputs = model.run(resident)
         model.queue.finish()
         return outputs
 
-    return Engine(step, lambda outputs: next(iter(outputs.values())).get())
+    def fetch(outputs: dict[str, Any]) -> np.ndarray:
+        array = next(iter(outputs.values()))
+        result = array.get()
+        # Its memory serves a later run, which has to write all of it.
+        array.set(np.full_like(result, np.nan))
+        return result
+
+    return {name: Engine(step, fetch)} | ({} if options else {"clathe-host": host})
 
 
-def onnxruntime(case: Case) -> Engine:
+def onnxruntime(case: Case) -> dict[str, Engine]:
     import onnxruntime as ort
 
     options = ort.SessionOptions()
@@ -71,10 +74,10 @@ def onnxruntime(case: Case) -> Engine:
         ort.InferenceSession(case.path, options, ["CPUExecutionProvider"]),
         case.inputs,
     )
-    return Engine(lambda: session.run(None, inputs)[0])
+    return {"onnxruntime": Engine(lambda: session.run(None, inputs)[0])}
 
 
-def openvino(case: Case) -> Engine:
+def openvino(case: Case) -> dict[str, Engine]:
     import openvino as ov
 
     core, inputs = ov.Core(), case.inputs
@@ -82,10 +85,10 @@ def openvino(case: Case) -> Engine:
     network.reshape({name: list(array.shape) for name, array in inputs.items()})
     settings = {"INFERENCE_PRECISION_HINT": case.precision, "PERFORMANCE_HINT": "LATENCY"}
     request = core.compile_model(network, "CPU", settings).create_infer_request()
-    return Engine(lambda: request.infer(inputs)[0])
+    return {"openvino": Engine(lambda: request.infer(inputs)[0])}
 
 
-def pytorch(case: Case, compiled: bool) -> Engine:
+def pytorch(case: Case) -> dict[str, Engine]:
     """Channels-last, with cuDNN's search and TF32 off, replayed as a CUDA graph."""
     import torch
     import torch._inductor.config
@@ -99,31 +102,37 @@ def pytorch(case: Case, compiled: bool) -> Engine:
     network = models.network(case.model, case.random).to("cuda", dtype, memory_format=last)
     inputs = [torch.from_numpy(array).cuda() for array in case.inputs.values()]
     inputs = [x.to(dtype, memory_format=last) if x.is_floating_point() else x for x in inputs]
-    network = torch.compile(network) if compiled else network
-    with torch.cuda.stream(torch.cuda.Stream()):
-        for _ in range(3):
-            network(*inputs)
-    torch.cuda.synchronize()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        output = network(*inputs)
 
-    def step() -> Any:
-        graph.replay()
+    def captured(function: Any) -> Engine:
+        with torch.cuda.stream(torch.cuda.Stream()):
+            for _ in range(3):
+                function(*inputs)
         torch.cuda.synchronize()
-        return output, network, inputs
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            output = function(*inputs)
 
-    return Engine(step, lambda kept: kept[0].float().cpu().numpy())
+        def step() -> Any:
+            graph.replay()
+            torch.cuda.synchronize()
+            # The graph reads the memory of the last two.
+            return output, function, inputs
+
+        return Engine(step, lambda kept: kept[0].float().cpu().numpy())
+
+    return {"torch-eager": captured(network), "torch-compile": captured(torch.compile(network))}
 
 
-ENGINES: dict[str, Callable[[Case], Engine]] = {
-    "clathe": clathe_device,
-    "clathe-host": clathe_host,
-    "clathe-portable": lambda case: clathe_device(case, disable=["vendor"]),
+ENGINES: dict[str, Callable[[Case], dict[str, Engine]]] = {
+    "clathe": clathe,
+    "clathe-portable": lambda case: clathe(case, "clathe-portable", disable=["vendor"]),
     "onnxruntime": onnxruntime,
     "openvino": openvino,
-    "torch-compile": lambda case: pytorch(case, compiled=True),
-    "torch-eager": lambda case: pytorch(case, compiled=False),
+    "pytorch": pytorch,
 }
-CPU_ENGINES = ("clathe-host", "onnxruntime", "openvino")
-GPU_ENGINES = ("clathe", "clathe-host", "torch-compile", "torch-eager")
+
+
+def default_engines(gpu: bool, precision: str) -> list[str]:
+    if not gpu:
+        return ["clathe", "openvino", *["onnxruntime"] * (precision == "f32")]
+    return ["clathe", "pytorch", *["clathe-portable"] * (precision == "f32")]

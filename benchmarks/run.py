@@ -18,8 +18,9 @@ import statistics
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import asdict, dataclass, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -28,25 +29,26 @@ import models
 import numpy as np
 import platformdirs
 from engines import Case
-from rich.console import Console
-from rich.table import Table
 
 SPAWN = multiprocessing.get_context("spawn")
-ROUNDS, ROUND_SECONDS, SETTLE_SECONDS = 5, 0.25, 0.05
+LINE = "{:<30} {:>5} {:>4}  {:<16} {:>9} {:>8} {:>9} {:>8}"
 
 
 def serve(name: str, case: Case, pipe: Connection) -> None:
     with tempfile.TemporaryDirectory() as cache:
         for variable in ("CLATHE_CACHE_DIR", "POCL_CACHE_DIR", "CUDA_CACHE_PATH"):
             os.environ[variable] = cache
-        case.inputs  # noqa: B018 - loads the photographs' library outside the timing
+        # Loads the photographs' library outside the timing.
+        _ = case.inputs
         began = time.perf_counter()
-        engine = engines.ENGINES[name](case)
-        engine.step()
-        pipe.send(time.perf_counter() - began)
-        while pipe.recv():
+        ways = engines.ENGINES[name](case)
+        for engine in ways.values():
+            engine.step()
+        pipe.send((list(ways), time.perf_counter() - began))
+        while request := pipe.recv():
+            engine, seconds = ways[request[0]], request[1]
             times, result = [], engine.step()
-            while len(times) < 3 or sum(times) < ROUND_SECONDS:
+            while len(times) < 3 or sum(times) < seconds:
                 began = time.perf_counter()
                 result = engine.step()
                 times.append(time.perf_counter() - began)
@@ -54,69 +56,122 @@ def serve(name: str, case: Case, pipe: Connection) -> None:
 
 
 def reference(case: Case) -> np.ndarray:
-    return engines.onnxruntime(case).step()
+    return engines.onnxruntime(replace(case, threads=2))["onnxruntime"].step()
+
+
+class Worker:
+    def __init__(self, name: str, case: Case) -> None:
+        self.pipe, other = SPAWN.Pipe()
+        self.process = SPAWN.Process(target=serve, args=(name, case, other))
+        self.process.start()
+        other.close()
+        self.ways: list[str] | None = None
+
+    def wait(self) -> None:
+        """An engine that fails has printed why, and takes no part."""
+        if self.ways is None:
+            try:
+                self.ways, self.first_result = self.pipe.recv()
+            except EOFError:
+                self.ways = []
 
 
 @dataclass
-class Contestant:
-    name: str
-    case: Case
-    first_result: float = math.nan
-    times: list[float] = field(default_factory=list)
-    error: float = 0.0
+class Row:
+    model: str
+    batch: int
+    precision: str
+    engine: str
+    first_result_s: float
+    ms: float = math.nan
+    speed: float = math.nan
+    """In multiples of the best peer's."""
+    error: float = 0
+    accurate: bool = True
 
-    def start(self) -> None:
-        self.pipe, other = SPAWN.Pipe()
-        self.process = SPAWN.Process(target=serve, args=(self.name, self.case, other))
-        self.process.start()
-        other.close()
-        try:
-            self.first_result = self.pipe.recv()
-        except EOFError:
-            self.error = math.nan
+    def __str__(self) -> str:
+        figures = f"{self.ms:.3f}", f"{self.speed:.2f}", f"{self.error:.1e}"
+        head = self.model, self.batch, self.precision, self.engine
+        return LINE.format(*head, *figures, f"{self.first_result_s:.1f}") + " WRONG" * (
+            not self.accurate
+        )
 
-    def play(self, expected: np.ndarray) -> None:
-        if math.isnan(self.first_result):
-            return
+
+def error_bound(case: Case, peers: list[Row]) -> float:
+    if case.precision == "f32":
+        return 1e-4
+    if case.random and peers:
+        return 2 * min(peer.error for peer in peers)
+    return (2e-2 if case.model == "mobilenetv2" else 5e-3) * (8 if case.precision == "bf16" else 1)
+
+
+def contest(
+    case: Case, workers: list[Worker], expected: np.ndarray, options: argparse.Namespace
+) -> list[Row]:
+    entries = [
+        (worker, Row(case.model, case.batch, case.precision, way, worker.first_result), [])
+        for worker in workers
+        for way in worker.ways or ()
+    ]
+    for _, (worker, row, times) in itertools.product(range(options.rounds), entries):
         # Thread pools spin for a while after their last job.
-        time.sleep(SETTLE_SECONDS)
-        self.pipe.send(True)
-        times, result = self.pipe.recv()
-        self.times += times
+        time.sleep(options.seconds / 5)
+        worker.pipe.send((row.engine, options.seconds))
+        measured, result = worker.pipe.recv()
+        times += measured
+        row.ms = statistics.median(times) * 1e3
         error = np.linalg.norm(result - expected) / np.linalg.norm(expected)
-        self.error = float(np.maximum(self.error, error))
-
-    def stop(self) -> None:
-        if not math.isnan(self.first_result):
-            self.pipe.send(False)
-        self.process.join()
-
-    @property
-    def milliseconds(self) -> float:
-        return statistics.median(self.times) * 1e3 if self.times else math.nan
+        row.error = float(np.maximum(row.error, error))
+    rows = [row for _, row, _ in entries]
+    peers = [row for row in rows if not row.engine.startswith("clathe")]
+    for row in rows:
+        row.speed = min((peer.ms for peer in peers), default=math.nan) / row.ms
+        row.accurate = row in peers or row.error <= error_bound(case, peers)
+    return rows
 
 
-def is_accurate(ours: Contestant, field: list[Contestant]) -> bool:
-    case = ours.case
-    bound = 1e-4 if case.precision == "f32" else 2e-2 if case.model == "mobilenetv2" else 5e-3
-    bound *= 8 if case.precision == "bf16" else 1
-    peers = [other.error for other in field if other.name.startswith("torch") and other.times]
-    if case.random and case.precision != "f32" and peers:
-        bound = 2 * min(peers)
-    return ours.error <= bound
+def measure(
+    cases: list[Case], expected: list[np.ndarray], options: argparse.Namespace
+) -> Iterator[Row]:
+    for start in range(0, len(cases), options.jobs):
+        fields: list[list[Worker]] = []
+        for case in cases[start : start + options.jobs]:
+            fields.append([])
+            gpu = case.device.startswith("gpu")
+            for name in options.engines or engines.default_engines(gpu, case.precision):
+                fields[-1].append(Worker(name, case))
+                if options.jobs == 1:
+                    fields[-1][-1].wait()
+        workers = list(itertools.chain(*fields))
+        for worker in workers:
+            worker.wait()
+        for case, field, wanted in zip(cases[start:], fields, expected[start:]):
+            yield from contest(case, field, wanted, options)
+        for worker in workers:
+            if worker.ways:
+                worker.pipe.send(None)
+        for worker in workers:
+            worker.process.join()
+        if not all(worker.ways for worker in workers):
+            options.failed = True
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("models", nargs="*", help="from the suite, or any timm architecture")
+    parser.add_argument("models", nargs="*", help="from models.py, or any timm architecture")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--batch", type=int, nargs="+", default=[1])
     parser.add_argument("--precision", nargs="+", default=["f32"], choices=["f32", "f16", "bf16"])
     parser.add_argument("--engines", nargs="+", choices=engines.ENGINES)
     parser.add_argument("--random", action="store_true", help="draw weights instead of fetching")
-    parser.add_argument("--jobs", type=int, default=1, help="engines to compile at one time")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=0.25, help="for an engine in a round")
+    parser.add_argument(
+        "--jobs", type=int, default=1, help="cases to compile at once, which slows first results"
+    )
     parser.add_argument("--folder", type=Path, default=platformdirs.user_cache_path("clathe-bench"))
     parser.add_argument("--json", type=Path, help="also write the figures here")
+    parser.set_defaults(failed=False)
     return parser.parse_args()
 
 
@@ -124,69 +179,29 @@ def main() -> int:
     from clathe.runtime.devices import select
 
     options = parse_arguments()
-    device = select(options.device)
-    gpu = device.target.is_gpu
-    names = options.models or [*(() if gpu else ("resnet18",)), *models.SUITE]
-    chosen = options.engines or (engines.GPU_ENGINES if gpu else engines.CPU_ENGINES)
-    with ProcessPoolExecutor(options.jobs, SPAWN) as pool:
+    device, cores = select(options.device), os.cpu_count() or 1
+    names = options.models or [*(() if device.target.is_gpu else ("resnet18",)), *models.SUITE]
+    with ProcessPoolExecutor(min(options.jobs, cores), SPAWN) as pool:
         constant = map(itertools.repeat, (options.random, options.folder))
         paths = dict(zip(names, pool.map(models.export, names, *constant)))
         cases = [
-            Case(
-                name, batch, precision, options.random, paths[name], device.id, os.cpu_count() or 1
-            )
+            Case(name, batch, precision, options.random, paths[name], device.id, cores)
             for precision, batch, name in itertools.product(options.precision, options.batch, names)
         ]
-        expected = list(pool.map(reference, cases))
-    table = Table(
-        "model",
-        "batch",
-        "type",
-        "engine",
-        "ms",
-        "vs best peer",
-        "error",
-        "first s",
-        title=repr(device),
+        distinct = len(cases) // len(options.precision)
+        expected = list(pool.map(reference, cases[:distinct])) * len(options.precision)
+    print(device)
+    print(
+        LINE.format("model", "batch", "type", "engine", "ms", "vs peer", "error", "first s"),
+        flush=True,
     )
-    rows, accurate = [], True
-    for start in range(0, len(cases), options.jobs):
-        fields = [
-            [Contestant(name, case) for name in chosen]
-            for case in cases[start : start + options.jobs]
-        ]
-        with ThreadPoolExecutor(options.jobs) as threads:
-            # An engine at a time, so that no peer's compiler slows down our first result.
-            for column in zip(*fields):
-                list(threads.map(Contestant.start, column))
-        for players, wanted in zip(fields, expected[start:]):
-            for _, player in itertools.product(range(ROUNDS), players):
-                player.play(wanted)
-            peers = [p.milliseconds for p in players if not p.name.startswith("clathe") and p.times]
-            for player in players:
-                player.stop()
-                right = not player.name.startswith("clathe") or is_accurate(player, players)
-                accurate &= right
-                case, speed = player.case, min(peers, default=math.nan) / player.milliseconds
-                row = (
-                    case.model,
-                    case.batch,
-                    case.precision,
-                    player.name,
-                    player.milliseconds,
-                    speed,
-                    player.error,
-                    player.first_result,
-                )
-                rows.append(row)
-                error = f"{player.error:.1e}{'' if right else ' WRONG'}"
-                table.add_row(
-                    *map(str, row[:4]), f"{row[4]:.3f}", f"{speed:.2f}", error, f"{row[7]:.1f}"
-                )
+    rows: list[Row] = []
+    for row in measure(cases, expected, options):
+        print(row, flush=True)
+        rows.append(row)
         if options.json:
-            options.json.write_text(json.dumps(rows, indent=1))
-    Console(width=110).print(table)
-    return 0 if accurate else 1
+            options.json.write_text(json.dumps([asdict(each) for each in rows], indent=1))
+    return int(options.failed or not all(row.accurate for row in rows))
 
 
 if __name__ == "__main__":

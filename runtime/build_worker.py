@@ -4,10 +4,13 @@ import sys
 
 import pyopencl as cl
 
-from .programs import from_source
+from .programs import from_binary, from_source
 
 if __name__ == "__main__":
     devices = (device for platform in cl.get_platforms() for device in platform.get_devices())
     device = next(device for device in devices if device.name == sys.argv[1])
-    _, binary = from_source(cl.Context([device]), device, sys.stdin.buffer.read().decode())
+    context = cl.Context([device])
+    _, binary = from_source(context, device, sys.stdin.buffer.read().decode())
+    # The binary is PTX. Loading it here leaves the machine code in the driver's own cache.
+    from_binary(context, device, binary)
     sys.stdout.buffer.write(binary)

@@ -15,6 +15,7 @@ from .devices import Resident, residents
 from .dtypes import Array
 from .plan import ALIGNMENT, Constant, Launch, Node, Plan, Region
 from .programs import build_all
+from .uploads import pinned_bytes
 
 Binding = tuple[cl.Buffer, int]
 """A buffer, and a byte offset into it."""
@@ -83,6 +84,7 @@ class Executable:
             "faults": [self._upload(np.zeros(len(plan.checked), np.int32))],
             "counters": [self._upload(np.zeros(plan.counter_bytes, np.uint8))],
         }
+        self._faults = pinned_bytes(queue, 4 * len(plan.checked)).view(np.int32)
         programs = build_all(self._context, queue.device, plan.programs)
         self._programs = {name: each for each in programs for name in each.kernel_names.split(";")}
         self._whole = _Sequence(self, plan.launches)
@@ -125,7 +127,7 @@ class Executable:
         """Waits for the run, if the model checks indices."""
         if not self.plan.checked:
             return
-        words = np.empty(len(self.plan.checked), np.int32)
+        words = self._faults
         cl.enqueue_copy(self.queue, words, self.memory("faults"))
         if words.any():
             cl.enqueue_copy(self.queue, self.memory("faults"), np.zeros_like(words))

@@ -31,11 +31,10 @@ class BuildError(Error):
 def build_all(context: cl.Context, device: cl.Device, sources: Sequence[str]) -> list[cl.Program]:
     # NVIDIA's compiler takes one program at a time in each process.
     serial = "cl_nv_compiler_options" in device.extensions
-    apart = serial and sum(map(len, sources)) > _WORTH_PROCESSES
-    longest = max(sources, key=len, default="")
+    apart = serial and len(sources) > 1 and sum(map(len, sources)) > _WORTH_PROCESSES
 
     def build(source: str) -> cl.Program:
-        return _build(context, device, source, apart and source is not longest)
+        return _build(context, device, source, apart)
 
     # Oclgrind's compiler is not thread-safe.
     workers = 1 if "Oclgrind" in device.platform.name else min(os.cpu_count() or 1, _MOST_WORKERS)
@@ -56,7 +55,7 @@ def from_source(context: cl.Context, device: cl.Device, source: str) -> tuple[cl
     if LATE_PTX not in source:
         return program, binary
     binary = re.sub(rb"\.target sm_90\b", b".target sm_90a", binary.replace(LATE_PTX.encode(), b""))
-    return _from_binary(context, device, binary), binary
+    return from_binary(context, device, binary), binary
 
 
 def _options(device: cl.Device) -> list[str]:
@@ -70,7 +69,7 @@ def _options(device: cl.Device) -> list[str]:
     return options
 
 
-def _from_binary(context: cl.Context, device: cl.Device, binary: bytes) -> cl.Program:
+def from_binary(context: cl.Context, device: cl.Device, binary: bytes) -> cl.Program:
     return cl.Program(context, [device], [binary]).build(_options(device), [device])
 
 
@@ -81,7 +80,7 @@ def _from_worker(context: cl.Context, device: cl.Device, source: str) -> tuple[c
         done = subprocess.run(command, input=source.encode(), capture_output=True, check=True)
     except (OSError, subprocess.CalledProcessError):
         return from_source(context, device, source)
-    return _from_binary(context, device, done.stdout), done.stdout
+    return from_binary(context, device, done.stdout), done.stdout
 
 
 def _build(context: cl.Context, device: cl.Device, source: str, apart: bool) -> cl.Program:
@@ -92,7 +91,7 @@ def _build(context: cl.Context, device: cl.Device, source: str, apart: bool) -> 
         stored = path.read_bytes()
         # Drivers crash on a damaged binary rather than refuse it.
         if hashlib.sha256(binary := stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:
-            return _from_binary(context, device, binary)
+            return from_binary(context, device, binary)
     program, binary = (_from_worker if apart else from_source)(context, device, source)
     with contextlib.suppress(OSError), replacing(path) as stream:
         stream.write(hashlib.sha256(binary).digest() + binary)

@@ -13,6 +13,15 @@ _PIECE_BYTES = 2 << 20
 _THREADS = 4
 
 
+def pinned_bytes(queue: cl.CommandQueue, size: int) -> Array:
+    """Host memory that a GPU reaches directly."""
+    if not size or queue.device.type & cl.device_type.CPU:
+        return np.zeros(size, np.uint8)
+    memory = cl.Buffer(queue.context, cl.mem_flags.ALLOC_HOST_PTR, size)
+    flags = cl.map_flags.READ | cl.map_flags.WRITE
+    return cl.enqueue_map_buffer(queue, memory, flags, 0, (size,), np.uint8)[0]
+
+
 class Uploader:
     """A driver moves ordinary memory to a GPU at the speed of one core's copy. Large arrays go
     faster through pinned memory, which several threads fill while earlier pieces are under way."""
@@ -28,11 +37,7 @@ class Uploader:
         if not self._discrete or data.size < 2 * _PIECE_BYTES:
             return [cl.enqueue_copy(self._queue, buffer, data, is_blocking=False)]
         if slot not in self._pinned or self._pinned[slot].size < data.size:
-            memory = cl.Buffer(self._queue.context, cl.mem_flags.ALLOC_HOST_PTR, data.size)
-            flags = cl.map_flags.WRITE
-            self._pinned[slot], _ = cl.enqueue_map_buffer(
-                self._queue, memory, flags, 0, data.shape, np.uint8
-            )
+            self._pinned[slot] = pinned_bytes(self._queue, data.size)
 
         def send(start: int) -> cl.Event:
             part = data[start : start + _PIECE_BYTES]

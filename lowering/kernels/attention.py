@@ -19,6 +19,7 @@ from ...runtime import dtypes, expr
 from ...runtime.expr import Dim, Dims
 from ...runtime.target import Target
 from ...transforms.implementation import Placement
+from . import approximations
 from .body import Body
 from .builder import Value, below
 from .generator import Generator, Job
@@ -32,7 +33,8 @@ class Attention(Generator, ABC):
         return [Layout.plain(result.rank)] * len(group.prologues)
 
     def arithmetic_time(self, group: nn.Group, target: Target, placement: Placement) -> float:
-        assert isinstance(op := group.anchor, nn.AttentionOp)
+        op = group.anchor
+        assert isinstance(op, nn.AttentionOp)
         keys, rate = expr.upper(nn.info(op.key).shape[-2]), 1500 if target.is_gpu else 600
         return 4 * group.output.elements * keys / (target.gflops * rate)
 
@@ -66,7 +68,7 @@ class Heads:
         return product.fma(self.op.scale.data, bias)
 
     def finish(self, query: Dim, column: Dim, weighted: Value, total: Value) -> None:
-        result = weighted * (1 / total)
+        result = weighted * approximations.divide(1, total)
         result = (total > 0).select(result, 0) if self.op.guarded else result
         result = self.body.k.holds(self.keys - 1).select(result, 0)
         with self.body.k.masked(below(query, self.queries), below(column, self.width)):

@@ -42,7 +42,8 @@ class MatrixAttention(Attention):
         return self.alternatives(group, target)[0].schedule
 
     def alternatives(self, group: nn.Group, target: Target) -> list[Choice]:
-        assert isinstance(op := group.anchor, nn.AttentionOp)
+        op = group.anchor
+        assert isinstance(op, nn.AttentionOp)
         *heads, queries, width = (max(expr.upper(n), 1) for n in op.info.shape)
         keys, depth = (max(expr.upper(n), 1) for n in nn.info(op.key).shape[-2:])
 

@@ -24,7 +24,7 @@ from .product import Contraction, Product, tensor_core_type
 from .staging import Stager
 
 _PRELOADED_VECTORS = 4
-"""Up to here, what the epilogue reads is fetched before the multiplication and kept in registers."""
+"""Up to here, what the epilogue reads is fetched before multiplying, and kept in registers."""
 
 
 class TiledContraction(Contraction):

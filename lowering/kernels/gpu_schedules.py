@@ -113,7 +113,7 @@ class Rates:
     """The slowdown of a unit that holds only four warps."""
     registers: float = 50
     memory: float = 1.23
-    """The bandwidth of the tensors that a node reads and writes, part of which stay in the cache."""
+    """The bandwidth for a node's tensors, part of which stay in the cache."""
 
 
 @cache
@@ -155,11 +155,12 @@ def local_bytes(s: Schedule, element: int) -> int:
     return max(staged, s.rows * s.columns * s.slices * max(element, 4) * (s.slices > 1))
 
 
-def estimate(unit: Unit, target: Target, work: Work, s: Schedule, rates: Rates = Rates()) -> float:  # noqa: B008
+def estimate(unit: Unit, target: Target, work: Work, s: Schedule, rates: Rates = Rates()) -> float:
     """Microseconds for the busiest unit: its throughput, and the latency that nothing hides."""
     lanes, steps = unit.lanes_each * s.sharers, math.ceil(work.depth / s.depth)
     each, outputs = math.ceil(work.tiles(s) / target.units), s.rows * s.columns
-    registers = outputs * s.slices + rates.registers * lanes
+    # A long epilogue keeps many values alive.
+    registers = outputs * s.slices + (rates.registers + min(work.epilogue, 20)) * lanes
     room = target.local_bytes * 1.12 // local_bytes(s, work.element)
     resident = max(min(room, _REGISTERS_PER_UNIT // registers, each), 1)
     scalar = target.gflops * 500 / target.units

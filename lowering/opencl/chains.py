@@ -69,7 +69,8 @@ def print_chain(key: str, links: Sequence[Link], arguments: int, sm: int) -> str
         for slot, (pointer, source) in enumerate(zip(kernel.pointers, sources)):
             kind = pointer_name(pointer)
             cases.append(
-                f"  {kind}p{slot} = ({kind})(base{source} + offset{source} + row[{offsets + slot}]);"
+                f"  {kind}p{slot} = "
+                f"({kind})(base{source} + offset{source} + row[{offsets + slot}]);"
             )
         cases += [*printer.body(awaiting), "  break;", "}"]
         exchanges |= printer.exchanges

@@ -23,7 +23,7 @@
 // CHECK-NEXT: ocl.program arena_bytes=0 peak_live_bytes=0 () {
 // CHECK-NEXT: %x = buf.input key="x" : !buf.memory<f32[512], a>
 // CHECK-NEXT: %y = buf.output key="y" : !buf.memory<f32[16], a>
-// CHECK-NEXT: ocl.node label="twice" kind="elementwise" implementation="pointwise" shape=[16] layout="a" precision="f32" after=[] () {
+// CHECK-NEXT: ocl.node label="twice" kind="elementwise" implementation="pointwise" shape=[16] layout="a" precision="f32" estimate_ns=1000 after=[] () {
 // CHECK-NEXT: ocl.launch %x, %y kernel="twice" tiles=1 offsets=[0, 0] sizes=[4]
 // CHECK-NEXT: }
 // CHECK-NEXT: }
@@ -49,7 +49,7 @@ ocl.kernel key="twice" lanes=32 local_bytes=128 (%tile: index, %lane: index, %x:
 ocl.program arena_bytes=0 peak_live_bytes=0 () {
   %x = buf.input key="x" : !buf.memory<f32[512], a>
   %y = buf.output key="y" : !buf.memory<f32[16], a>
-  ocl.node label="twice" kind="elementwise" implementation="pointwise" shape=[16] layout="a" precision="f32" after=[] () {
+  ocl.node label="twice" kind="elementwise" implementation="pointwise" shape=[16] layout="a" precision="f32" estimate_ns=1000 after=[] () {
     ocl.launch %x, %y kernel="twice" tiles=1 offsets=[0, 0] sizes=[4]
   }
 }
