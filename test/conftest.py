@@ -1,4 +1,4 @@
-"""The device that tests run on, a cache of their own, and the ``device`` and ``slow`` markers."""
+"""The device that tests run on, a cache of their own, and the markers."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import pytest
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "device: runs kernels on the device CLATHE_TEST_DEVICE")
     config.addinivalue_line("markers", "slow: a long run, left out unless -m names it")
+    config.addinivalue_line("markers", "exhaustive: as slow, but too long for CI on a CPU")
     if "CLATHE_CACHE_DIR" not in os.environ:
         folder = tempfile.TemporaryDirectory(prefix="clathe-test-", ignore_cleanup_errors=True)
         os.environ["CLATHE_CACHE_DIR"] = folder.name
@@ -22,9 +23,10 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     for item in items:
         if "device" in getattr(item, "fixturenames", ()):
             item.add_marker("device")
-    if "slow" not in config.option.markexpr:
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
-        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+    for marker in ("slow", "exhaustive"):
+        if marker not in config.option.markexpr:
+            config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker(marker)])
+            items[:] = [item for item in items if not item.get_closest_marker(marker)]
 
 
 @pytest.fixture(scope="session")

@@ -22,6 +22,7 @@ from ..runtime import expr
 
 _SHORT_NS, _MOST_ROUNDS = 14_000, 3
 """A node is short if it takes less, and every unit takes at most so many of its tiles."""
+_LIGHT_BYTES = 16 << 10
 _MOST_OPS, _PIECE_OPS = 2800, 1900
 """A chain is one function, and a larger one takes long to build. Pieces are built side by side."""
 _MOST_LAUNCHES = 200
@@ -58,18 +59,19 @@ class ChainLaunches(ModulePass):
 def _runs(
     program: ocl.ProgramOp, kernels: dict[str, ocl.KernelOp], units: int
 ) -> Iterator[list[ocl.NodeOp]]:
+    def has_few_tiles(launch: ocl.LaunchOp) -> bool:
+        # Alone, groups that stage operands hide each other's latency. A chain has one in a unit.
+        staged = kernels[launch.kernel.data].local_bytes
+        rounds = 1 if staged and staged.data > _LIGHT_BYTES else _MOST_ROUNDS
+        tiles = launch.tiles.data
+        return isinstance(tiles, int) and 0 < tiles <= rounds * units and not launch.sizes
+
     def lanes(op: object) -> int | None:
         """The group size of a node that may be chained."""
         quick = isinstance(op, ocl.NodeOp) and op.estimate_ns.data <= _SHORT_NS
         launches = op.launches if isinstance(op, ocl.NodeOp) and quick else []
         sizes = {kernels[launch.kernel.data].lanes.data for launch in launches}
-        short = all(
-            isinstance(launch.tiles.data, int)
-            and 0 < launch.tiles.data <= _MOST_ROUNDS * units
-            and not launch.sizes
-            for launch in launches
-        )
-        return sizes.pop() if short and len(sizes) == 1 else None
+        return sizes.pop() if all(map(has_few_tiles, launches)) and len(sizes) == 1 else None
 
     run: list[ocl.NodeOp] = []
     for op in program.body.block.ops:

@@ -60,7 +60,8 @@ class TiledContraction(Contraction):
         return self._best(group, target)[0]
 
     def busy_time(self, group: nn.Group, target: Target) -> float:
-        return self._best(group, target)[0]
+        unit, schedule = gpu_schedules.UNITS[self.name], self._best(group, target)[1]
+        return gpu_schedules.estimate(unit, target, workload(group, target), schedule)
 
     def generate(self, job: Job) -> None:
         _Kernel(job, self._primitive, _operand_type(job.group, job.target)).build()

@@ -185,16 +185,15 @@ def estimate(unit: Unit, target: Target, work: Work, s: Schedule, rates: Rates =
 
 @lru_cache(maxsize=1024)
 def best(primitive: str, target: Target, work: Work) -> tuple[float, Schedule]:
+    """The least microseconds, with what a launch adds where one is needed, and that schedule."""
     unit = UNITS[primitive]
-    timed = [(estimate(unit, target, work, s), s) for s in candidates(primitive, target, work)]
-    fastest = min(timed, key=lambda pair: pair[0])
-    if not target.sm or fastest[0] > _SHORT_US:
-        return fastest
 
-    def chained(pair: tuple[float, Schedule]) -> float:
-        time, s = pair
-        alone = s.sharers * unit.lanes_each != GPU_LANES or work.tiles(s) > target.units
-        return time + alone * target.launch_ns / 1e3
+    def total(s: Schedule) -> float:
+        time = estimate(unit, target, work, s)
+        fits = s.sharers * unit.lanes_each == GPU_LANES and work.tiles(s) <= target.units
+        if target.sm and fits and time <= _SHORT_US:
+            return time
+        # The host enqueues a launch while the device is busy, so long nodes feel only part of it.
+        return time + max(target.launch_ns / 1e3 - time / 3, target.launch_ns / 3e3)
 
-    chosen = min(timed, key=chained)
-    return chained(chosen), chosen[1]
+    return min(((total(s), s) for s in candidates(primitive, target, work)), key=lambda x: x[0])

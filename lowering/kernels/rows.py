@@ -232,6 +232,10 @@ class _RowKernel:
 def _team_size(target: Target, rows: int, pieces: int, across: bool) -> int:
     if not target.is_gpu:
         return 1
+    # One tile for each unit lets the node share a launch with its neighbours.
+    fitting = widest_vector(target.units * GPU_LANES // max(rows, 1), 32)
+    if target.sm and not across and 8 <= fitting <= pieces <= fitting * _STEPS_IN_REGISTERS:
+        return fitting
     team, filling = 1, target.units * 4 * GPU_LANES
     # Along a row, neighbouring lanes should read neighbouring memory.
     while team < GPU_LANES and team * 2 <= pieces:

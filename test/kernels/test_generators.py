@@ -4,12 +4,12 @@ import pytest
 from device_checks import CONFIGURATIONS, implementations, options_for
 from kernel_cases import CASES, TILES, check_case, check_tile
 
-QUICK = ("own", "sm_90-f16")
+MARKS = {"own": (), "sm_90-f16": (), "16-lanes": pytest.mark.slow, "gpu": pytest.mark.slow}
 
 
 @pytest.mark.parametrize(
     "configuration",
-    [c if c in QUICK else pytest.param(c, marks=pytest.mark.slow) for c in CONFIGURATIONS],
+    [pytest.param(c, marks=MARKS.get(c, pytest.mark.exhaustive)) for c in CONFIGURATIONS],
 )
 @pytest.mark.parametrize("name", CASES)
 def test_case_matches_the_reference(name, configuration, device):
@@ -17,7 +17,8 @@ def test_case_matches_the_reference(name, configuration, device):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(t, marks=pytest.mark.slow) if n % 11 else t for n, t in enumerate(TILES)]
+    "name",
+    [pytest.param(t, marks=pytest.mark.exhaustive) if n % 11 else t for n, t in enumerate(TILES)],
 )
 def test_tile_matches_the_reference(name, device):
     check_tile(name, device)

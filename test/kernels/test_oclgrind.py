@@ -53,7 +53,7 @@ def under_oclgrind(folder, *command):
     "name", [n if n == "quick" else pytest.param(n, marks=pytest.mark.slow) for n in SELECTIONS]
 )
 def test_nothing_is_reported(name, tmp_path):
-    options = ["-q", "-p", "no:cacheprovider", "-m", "slow or not slow"]
+    options = ["-q", "-p", "no:cacheprovider", "-m", "slow or exhaustive or not slow"]
     tests = [FOLDER / test for test in SELECTIONS[name]]
     process, report = under_oclgrind(tmp_path, "-m", "pytest", *options, *tests)
     assert report[:3000] == ""

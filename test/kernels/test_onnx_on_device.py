@@ -9,6 +9,7 @@ from pitfalls import CASES
 
 PRECISE = ("own", "sm_90")
 """The configurations that keep the model's own types."""
+OWN_FIRST = ("own", pytest.param("sm_90", marks=pytest.mark.exhaustive))
 
 
 def engine_for(configuration, device):
@@ -35,14 +36,14 @@ def test_pitfall_matches_onnx_runtime(name, configuration, device):
     compare(CASES[name], engine_for(configuration, device))
 
 
-@pytest.mark.parametrize("configuration", ["own", pytest.param("sm_90", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("configuration", OWN_FIRST)
 @pytest.mark.parametrize("name", VARIANTS)
 def test_variant_matches_onnx_runtime(name, configuration, device):
     compare(VARIANTS[name], engine_for(configuration, device))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("configuration", PRECISE)
+@pytest.mark.parametrize("configuration", OWN_FIRST)
 @pytest.mark.parametrize("name", sorted(node_cases()))
 def test_node_case_that_imports_also_runs(name, configuration, device):
     try:

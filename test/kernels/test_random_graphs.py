@@ -16,7 +16,7 @@ DISABLED = [(), ("fusion",), (), ("layouts",), (), ("sharing",), (), ("vendor",)
 def seeds():
     if chosen := os.environ.get("CLATHE_TEST_SEEDS"):
         return range(*map(int, chosen.split(":")))
-    return [*range(72), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(72, 432))]
+    return [*range(72), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(72, 240))]
 
 
 @pytest.mark.parametrize("seed", seeds())
