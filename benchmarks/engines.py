@@ -108,6 +108,7 @@ def pytorch(case: Case) -> dict[str, Engine]:
             for _ in range(3):
                 function(*inputs)
         torch.cuda.synchronize()
+        torch.cuda.empty_cache()
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             output = function(*inputs)

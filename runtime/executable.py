@@ -13,6 +13,7 @@ from ..errors import Error
 from . import expr
 from .devices import Resident, residents
 from .dtypes import Array
+from .launcher import quiet_launch
 from .plan import ALIGNMENT, Constant, Launch, Node, Plan, Region
 from .programs import build_all
 from .uploads import pinned_bytes
@@ -27,6 +28,9 @@ class _Step:
     kernel: cl.Kernel
     items: int = 0
 
+    def enqueue(self, queue: cl.CommandQueue) -> cl.Event:
+        return cl.enqueue_nd_range_kernel(queue, self.kernel, (self.items,), (self.launch.lanes,))
+
 
 class _Sequence:
     """Launches with their arguments set. Only inputs, outputs and sizes are bound anew."""
@@ -36,6 +40,9 @@ class _Sequence:
         self._varying: list[tuple[cl.Kernel, int, int, int]] = []
         self._sizes: Mapping[str, int] | None = None
         self._bound: Sequence[Binding] = ()
+        self._queue = owner.queue
+        self._busy: list[_Step] = []
+        self._quiet: list[Callable[[], int]] = []
         for step in self.steps:
             for slot, pointer in enumerate(step.launch.pointers):
                 if pointer.region in ("input", "output"):
@@ -62,12 +69,21 @@ class _Sequence:
             for position, size in enumerate(launch.sizes, 2 * len(launch.pointers)):
                 step.kernel.set_arg(position, struct.pack("i", expr.evaluate(size, sizes)))
         self._sizes = dict(sizes)
+        self._busy = [step for step in self.steps if step.items]
+        self._quiet = [
+            quiet_launch(self._queue, s.kernel, s.items, s.launch.lanes) for s in self._busy[:-1]
+        ]
 
     def enqueue(self, queue: cl.CommandQueue) -> list[cl.Event]:
-        launch = cl.enqueue_nd_range_kernel
-        return [
-            launch(queue, s.kernel, (s.items,), (s.launch.lanes,)) for s in self.steps if s.items
-        ]
+        return [step.enqueue(queue) for step in self._busy]
+
+    def replay(self) -> cl.Event | None:
+        """As ``enqueue`` on the owner's queue, with an event only for the last launch."""
+        for step, launch in zip(self._busy, self._quiet):
+            if launch():
+                # For pyopencl to raise the error.
+                step.enqueue(self._queue)
+        return self._busy[-1].enqueue(self._queue) if self._busy else None
 
 
 class Executable:
@@ -112,8 +128,7 @@ class Executable:
 
     def enqueue(self) -> cl.Event | None:
         """All launches. Gives the event of the last."""
-        events = self._whole.enqueue(self.queue)
-        return events[-1] if events else None
+        return self._whole.replay()
 
     def enqueue_by_node(
         self, queue: cl.CommandQueue, after: Callable[[Node, list[cl.Event]], None]
