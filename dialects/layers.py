@@ -266,6 +266,8 @@ class Builder(CoreBuilder):
                 if cut_start != 0 or cut_end != 0:
                     x = self.slice(x, axis, cut_start, x.shape[axis] - cut_start - cut_end)
             starts, ends = (tuple(expr.maximum(n, 0) for n in widths) for widths in (starts, ends))
+        if all(width == 0 for width in (*starts, *ends)):
+            return x
 
         def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
             at, inside = list(index), s.constant(True, dtypes.boolean)

@@ -16,6 +16,7 @@ STAGES: dict[str, list[str]] = {
         "simplify-graph",
         "recognise-norms",
         "recognise-attention",
+        "recognise-rolls",
         "fold-pads",
         "split-transposed-convs",
         "hoist-maps",

@@ -43,7 +43,8 @@ class FoldConstants(GraphPass):
             operands = [known(x) for x in op.operands]
             stored = sum(count for _, count in operands)
             stays = isinstance(op, nn.BroadcastOp) and op.info.elements > stored
-            if not stays and op.info.elements > max(_ALWAYS_STORED, _LARGEST_GROWTH * stored):
+            large = op.info.elements > max(_ALWAYS_STORED, _LARGEST_GROWTH * stored)
+            if large and not stays and not _is_attention_bias(op):
                 continue
             result = fold(op, [array for array, _ in operands])
             if result is None or result.dtype == object:
@@ -54,3 +55,9 @@ class FoldConstants(GraphPass):
                 constant = nn.ConstantOp.of(result)
                 constant.value.name_hint = op.value.name_hint
                 replace(op, [constant.value], [constant])
+
+
+def _is_attention_bias(op: nn.TensorOp) -> bool:
+    """Such a map would otherwise be computed into memory on every run."""
+    users = [use.operation for use in op.value.uses]
+    return isinstance(op, nn.MapOp) and {type(user) for user in users} == {nn.AttentionOp}

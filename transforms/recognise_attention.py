@@ -2,6 +2,8 @@
 
 The scale may be spread over ``q``, ``k`` and the scores. A select against -inf becomes a bias, and
 a select that turns NaN weights into zeros sets ``guarded``. No inner value may have another user.
+Several biases are summed first. One that is added between reshapes of the heads, as a mask for each
+window is, gives the attention those heads.
 
 An ``nn.attention`` for which the target has no kernel is written out in that form instead.
 """
@@ -11,16 +13,18 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from ..dialects import nn
+from ..dialects.layout import reshape_runs
 from ..dialects.plain_op import add_origin, origin, own_name
 from ..dialects.scalar import ScalarBuilder
 from ..runtime import dtypes
+from ..runtime.expr import Dim, Dims
 from .patterns import (
-    Argument,
     as_scale,
     calls,
     new_map,
@@ -33,6 +37,7 @@ from .patterns import (
 from .rewriting import GraphPass, replace
 
 _LARGEST_HEAD = 256
+_LONGEST_CHAIN = 5
 _MATRIX_HEADS = range(16, 129, 16)
 
 
@@ -50,12 +55,13 @@ class RecogniseAttention(GraphPass):
             softmax = private(op.lhs, nn.SoftmaxOp) or _guarded_softmax(op.lhs)
             if not softmax or softmax.axes.data != (op.info.rank - 1,) or op.rhs is op.lhs:
                 continue
-            for scores, bias in _biased(softmax.input):
+            for scores, biases in _biased(softmax.input):
                 scaled, scale = _unscaled(scores)
                 product = private(scaled, nn.MatmulOp)
                 fits = product and product.info.shape == softmax.info.shape
                 if product and fits and _has_kernel([*product.operands, op.rhs], module):
-                    _rewrite(op, softmax, product, scale, bias)
+                    if (heads := _common_heads(op, product, biases)) is not None:
+                        _rewrite(op, softmax, product, scale, biases, heads)
                     break
 
 
@@ -108,23 +114,65 @@ def _guarded_softmax(weights: SSAValue) -> nn.SoftmaxOp | None:
     return None
 
 
-Bias = SSAValue | list[Argument] | None
-"""A tensor, or the arguments of the select that makes one."""
+@dataclass(frozen=True)
+class _Bias:
+    tensor: SSAValue
+    heads: Dims
+    """The leading dimensions of the scores where it is added."""
+    choices: tuple[float, ...] = ()
+    """If the tensor is a mask, the bias where it is true and where it is false."""
 
 
-def _biased(value: SSAValue) -> Iterator[tuple[SSAValue, Bias]]:
-    """Each way to read a value as scores plus a bias."""
-    yield value, None
-    op = private(value, nn.MapOp)
+def _biased(value: SSAValue, depth: int = 0) -> Iterator[tuple[SSAValue, list[_Bias]]]:
+    """Each way to read a value as scores plus biases, with reshapes of the heads between them."""
+    yield value, []
+    if depth == _LONGEST_CHAIN:
+        return
+    if (view := private(value, nn.ReshapeOp)) and view.source.shape[-2:] == view.info.shape[-2:]:
+        yield from _biased(view.input, depth + 1)
+    for inner, bias in _last_bias(private(value, nn.MapOp)):
+        if nn.info(inner).shape == nn.info(value).shape:
+            for scores, biases in _biased(inner, depth + 1):
+                yield scores, [*biases, bias]
+
+
+def _last_bias(op: nn.MapOp | None) -> Iterator[tuple[SSAValue, _Bias]]:
+    heads = op.info.shape[:-2] if op else ()
     for scores, bias in calls(op, "add"):
         if isinstance(scores, SSAValue) and isinstance(bias, SSAValue) and scores is not bias:
-            yield scores, bias
+            yield scores, _Bias(bias, heads)
     for mask, first, second in calls(op, "select"):
         if isinstance(mask, SSAValue):
             if isinstance(first, SSAValue) and number(second) == -math.inf:
-                yield first, [mask, 0.0, -math.inf]
+                yield first, _Bias(mask, heads, (0.0, -math.inf))
             if isinstance(second, SSAValue) and number(first) == -math.inf:
-                yield second, [mask, -math.inf, 0.0]
+                yield second, _Bias(mask, heads, (-math.inf, 0.0))
+
+
+def _regrouped(shape: Dims, old: Dims, new: Dims) -> Dims | None:
+    """For a tensor that stretches over the heads ``old``, its shape over the heads ``new``."""
+    if old == new:
+        return shape
+    result: list[Dim] = [1] * len(new)
+    for sources, targets in reshape_runs(old, new):
+        if all(shape[axis] == old[axis] for axis in sources):
+            for axis in targets:
+                result[axis] = new[axis]
+        elif any(shape[axis] != 1 for axis in sources):
+            return None
+    return (*result, *shape[-2:])
+
+
+def _common_heads(op: nn.MatmulOp, product: nn.MatmulOp, biases: list[_Bias]) -> Dims | None:
+    """Leading dimensions over which the operands and all biases stretch."""
+    usual = product.info.shape[:-2]
+    tensors = [(x, usual) for x in (*product.operands, op.rhs)]
+    tensors += [(bias.tensor, bias.heads) for bias in biases]
+    for heads in (usual, *(bias.heads for bias in biases)):
+        fitting = all(_regrouped(nn.info(x).shape, old, heads) for x, old in tensors)
+        if fitting and (heads == usual or op.info.shape[:-2] == usual):
+            return heads
+    return None
 
 
 def _unscaled(value: SSAValue) -> tuple[SSAValue, float]:
@@ -139,7 +187,12 @@ def _unscaled(value: SSAValue) -> tuple[SSAValue, float]:
 
 
 def _rewrite(
-    op: nn.MatmulOp, softmax: nn.SoftmaxOp, product: nn.MatmulOp, scale: float, bias: Bias
+    op: nn.MatmulOp,
+    softmax: nn.SoftmaxOp,
+    product: nn.MatmulOp,
+    scale: float,
+    biases: list[_Bias],
+    heads: Dims,
 ) -> None:
     new_ops: list[Operation] = []
     (query, query_scale), (key, key_scale) = _unscaled(product.lhs), _unscaled(product.rhs)
@@ -152,14 +205,32 @@ def _rewrite(
     if order != tuple(sorted(order)):
         new_ops.append(nn.TransposeOp.infer([key], permutation=order))
         key = new_ops[-1].results[0]
-    if isinstance(bias, list):
-        new_ops.append(new_map("select", bias, product.info.dtype))
-        bias = new_ops[-1].results[0]
-    attention = nn.AttentionOp.make(
-        [query, key, op.rhs, *([] if bias is None else [bias])],
-        op.result_types,
+
+    def add(new: nn.TensorOp) -> SSAValue:
+        new_ops.append(new)
+        return new.value
+
+    def regroup(value: SSAValue, old: Dims) -> SSAValue:
+        shape = _regrouped(nn.info(value).shape, old, heads)
+        assert shape is not None
+        return value if old == heads else add(nn.ReshapeOp.infer([value], shape=shape))
+
+    dtype, usual = product.info.dtype, product.info.shape[:-2]
+    operands = [regroup(x, usual) for x in (query, key, op.rhs)]
+    terms: list[SSAValue] = []
+    for bias in biases:
+        term = regroup(bias.tensor, bias.heads)
+        terms.append(add(new_map("select", [term, *bias.choices], dtype)) if bias.choices else term)
+    if terms:
+        operands.append(reduce(lambda a, b: add(new_map("add", [a, b], dtype)), terms))
+    attention = nn.AttentionOp.infer(
+        operands,
+        dtype=op.info.dtype,
         scale=scale * query_scale * key_scale,
         guarded=None if softmax.value is op.lhs else 1,
     )
     add_origin(attention, own_name(softmax))
-    replace(op, attention.results, [*new_ops, attention])
+    result = add(attention)
+    if heads != usual:
+        result = add(nn.ReshapeOp.infer([result], shape=op.info.shape))
+    replace(op, [nn.retype(result, op.info)], new_ops)

@@ -184,3 +184,63 @@ nn.graph inputs=["varying"] (%0: !nn.tensor<f32[2, 3]>) {
   } : !nn.tensor<f32[2, 2]>
   nn.output %4 names=["y"]
 }
+
+// -----
+
+// All maps that share a view cross it.
+// CHECK-LABEL: inputs=["activation"
+// CHECK-NEXT: nn.softmax
+// CHECK-NEXT: nn.map
+// CHECK-NOT: nn.transpose
+// CHECK: nn.map
+// CHECK: nn.transpose
+// CHECK-NEXT: nn.output
+nn.graph inputs=["activation"] (%0: !nn.tensor<f32[2, 3]>) {
+  %1 = nn.softmax %0 axes=[1] : !nn.tensor<f32[2, 3]>
+  %2 = nn.transpose %1 permutation=[1, 0] : !nn.tensor<f32[3, 2]>
+  %3 = nn.map %2 (%4: f32) {
+    %5 = math.tanh %4 : f32
+    nn.yield %5
+  } : !nn.tensor<f32[3, 2]>
+  %4 = nn.map %2, %3 (%5: f32, %6: f32) {
+    %7 = arith.mulf %5, %6 : f32
+    nn.yield %7
+  } : !nn.tensor<f32[3, 2]>
+  nn.output %4 names=["y"]
+}
+
+// -----
+
+// An earlier operand goes through the inverse view.
+// CHECK-LABEL: inputs=["residual"
+// CHECK: nn.transpose %1
+// CHECK-NEXT: nn.map
+// CHECK: nn.transpose
+// CHECK-NEXT: nn.output
+nn.graph inputs=["residual", "z"] (%0: !nn.tensor<f32[2, 3]>, %1: !nn.tensor<f32[3, 2]>) {
+  %2 = nn.softmax %0 axes=[1] : !nn.tensor<f32[2, 3]>
+  %3 = nn.transpose %2 permutation=[1, 0] : !nn.tensor<f32[3, 2]>
+  %4 = nn.map %3, %1 (%5: f32, %6: f32) {
+    %7 = arith.addf %5, %6 : f32
+    nn.yield %7
+  } : !nn.tensor<f32[3, 2]>
+  nn.output %4 names=["y"]
+}
+
+// -----
+
+// The other operand is computed later, and takes the map itself.
+// CHECK-LABEL: inputs=["later"
+// CHECK: nn.transpose
+// CHECK-NEXT: nn.softmax
+// CHECK-NEXT: nn.map
+nn.graph inputs=["later"] (%0: !nn.tensor<f32[2, 2]>) {
+  %1 = nn.softmax %0 axes=[1] : !nn.tensor<f32[2, 2]>
+  %2 = nn.transpose %1 permutation=[1, 0] : !nn.tensor<f32[2, 2]>
+  %3 = nn.softmax %0 axes=[0] : !nn.tensor<f32[2, 2]>
+  %4 = nn.map %2, %3 (%5: f32, %6: f32) {
+    %7 = arith.addf %5, %6 : f32
+    nn.yield %7
+  } : !nn.tensor<f32[2, 2]>
+  nn.output %4 names=["y"]
+}

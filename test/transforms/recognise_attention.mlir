@@ -193,3 +193,48 @@ nn.graph inputs=["wide_heads", "small"] (%0: !nn.tensor<f32[2, 300]>, %1: !nn.te
   %3 = nn.attention %1, %1, %1 scale=0.5 : !nn.tensor<f32[2, 4]>
   nn.output %2, %3 names=["y", "z"]
 }
+
+// -----
+
+// A mask for each window gives the attention its heads, and is summed with the other bias.
+// CHECK-LABEL: inputs=["windows"
+// CHECK-NOT: nn.softmax
+// CHECK: nn.map
+// CHECK: nn.attention {{.*}} : !nn.tensor<f32[2, 3, 4, 8]>
+// CHECK-NEXT: nn.reshape
+nn.graph inputs=["windows", "rel", "mask"] (%0: !nn.tensor<f32[6, 4, 8]>, %1: !nn.tensor<f32[1, 4, 4]>, %2: !nn.tensor<f32[1, 3, 4, 4]>) {
+  %3 = nn.transpose %0 permutation=[0, 2, 1] : !nn.tensor<f32[6, 8, 4]>
+  %4 = nn.matmul %0, %3 : !nn.tensor<f32[6, 4, 4]>
+  %5 = nn.map %4, %1 (%6: f32, %7: f32) {
+    %8 = arith.addf %6, %7 : f32
+    nn.yield %8
+  } : !nn.tensor<f32[6, 4, 4]>
+  %6 = nn.reshape %5 : !nn.tensor<f32[2, 3, 4, 4]>
+  %7 = nn.map %6, %2 (%8: f32, %9: f32) {
+    %10 = arith.addf %8, %9 : f32
+    nn.yield %10
+  } : !nn.tensor<f32[2, 3, 4, 4]>
+  %8 = nn.reshape %7 : !nn.tensor<f32[6, 4, 4]>
+  %9 = nn.softmax %8 axes=[2] : !nn.tensor<f32[6, 4, 4]>
+  %10 = nn.matmul %9, %0 : !nn.tensor<f32[6, 4, 8]>
+  nn.output %10 names=["y"]
+}
+
+// -----
+
+// The reshape mixes queries with heads.
+// CHECK-LABEL: inputs=["mixed"
+// CHECK: nn.softmax
+nn.graph inputs=["mixed", "mask"] (%0: !nn.tensor<f32[6, 4, 8]>, %1: !nn.tensor<f32[1, 8, 4]>) {
+  %2 = nn.transpose %0 permutation=[0, 2, 1] : !nn.tensor<f32[6, 8, 4]>
+  %3 = nn.matmul %0, %2 : !nn.tensor<f32[6, 4, 4]>
+  %4 = nn.reshape %3 : !nn.tensor<f32[3, 8, 4]>
+  %5 = nn.map %4, %1 (%6: f32, %7: f32) {
+    %8 = arith.addf %6, %7 : f32
+    nn.yield %8
+  } : !nn.tensor<f32[3, 8, 4]>
+  %6 = nn.reshape %5 : !nn.tensor<f32[6, 4, 4]>
+  %7 = nn.softmax %6 axes=[2] : !nn.tensor<f32[6, 4, 4]>
+  %8 = nn.matmul %7, %0 : !nn.tensor<f32[6, 4, 8]>
+  nn.output %8 names=["y"]
+}

@@ -1,0 +1,69 @@
+"""Maps, rolls and attention biases behind views keep their results and need no extra launch."""
+
+import clathe
+import numpy as np
+import pytest
+from clathe import Builder
+from clathe.dialects import nn
+from clathe.dialects.interpreter import Interpreter
+
+SIDE, WINDOW, HEADS, CHANNELS = 8, 4, 2, 32
+
+
+def array(*shape):
+    return np.random.default_rng(shape).uniform(-1, 1, shape).astype(np.float32)
+
+
+def roll(b, x, first):
+    for axis in (1, 2):
+        x = b.concat([b.slice(x, axis, first, SIDE - first), b.slice(x, axis, 0, first)], axis)
+    return x
+
+
+def window_attention(b, x, shifted):
+    across, tokens = SIDE // WINDOW, WINDOW**2
+    y = roll(b, x, 1) if shifted else x
+    y = b.reshape(y, (-1, across, WINDOW, across, WINDOW, CHANNELS))
+    y = b.reshape(b.transpose(y, (0, 1, 3, 2, 4, 5)), (-1, tokens, HEADS, CHANNELS // HEADS))
+    y = b.transpose(y, (0, 2, 1, 3))
+    scores = (y * 0.25) @ b.transpose(y, (0, 1, 3, 2)) + array(1, HEADS, tokens, tokens)
+    if shifted:
+        mask = np.where(array(1, across**2, 1, tokens, tokens) > 0, 0, -100).astype(np.float32)
+        apart = b.reshape(scores, (-1, across**2, HEADS, tokens, tokens))
+        scores = b.reshape(apart + mask, scores.shape)
+    y = b.reshape(b.transpose(b.softmax(scores) @ y, (0, 2, 1, 3)), (-1, tokens, CHANNELS))
+    y = b.reshape(
+        y @ (array(CHANNELS, CHANNELS) / 4), (-1, across, across, WINDOW, WINDOW, CHANNELS)
+    )
+    y = b.reshape(b.transpose(y, (0, 1, 3, 2, 4, 5)), x.shape)
+    return x + (roll(b, y, SIDE - 1) if shifted else y)
+
+
+def blocks(symbolic):
+    b = Builder()
+    x = b.input("x", (b.symbol("n", range(1, 4)) if symbolic else 2, SIDE, SIDE, CHANNELS))
+    x = window_attention(b, window_attention(b, x, False), True)
+    y = b.reshape(b.reshape(x, (-1, CHANNELS)) @ (array(CHANNELS, CHANNELS) / 4), x.shape)
+    return b.finish({"y": x + y * 0.5 * ((y + y * y * y * 0.04).apply("tanh") + 1)})
+
+
+def interpret(module, x):
+    return Interpreter(nn.graphs(module)[0]).run({"x": x})["y"]
+
+
+@pytest.mark.parametrize("symbolic", [False, True])
+def test_no_map_is_left_behind(symbolic):
+    module, x = blocks(symbolic), array(2, SIDE, SIDE, CHANNELS)
+    lowered = clathe.lower(module, to="graph", target="cpu")
+    kinds = [nn.Group(op.body).kind for op in lowered.walk() if isinstance(op, nn.FusedOp)]
+    assert kinds == ["attention", "matmul", "roll", "attention", "matmul", "roll", "matmul"]
+    np.testing.assert_allclose(interpret(lowered, x), interpret(module, x), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "target, precision, tolerance", [(None, None, 1e-4), ("sm_80", "f16", 3e-2)]
+)
+def test_on_a_device(target, precision, tolerance, device):
+    module, x = blocks(True), array(2, SIDE, SIDE, CHANNELS)
+    result = clathe.compile(module, device=device, target=target, precision=precision)(x)
+    np.testing.assert_allclose(result, interpret(module, x), atol=tolerance)
