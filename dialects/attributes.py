@@ -203,7 +203,7 @@ class TargetAttr(PlainAttr[Target]):
         for key, value in figures.items():
             if key not in known or value < (key != "sm"):
                 parser.raise_error(f"{key} = {value} does not describe a target")
-        return Target(**(dataclasses.asdict(target) | figures))
+        return dataclasses.replace(target, **figures)
 
 
 @irdl_attr_definition

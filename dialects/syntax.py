@@ -16,8 +16,13 @@ from ..runtime.expr import Dim, Var
 
 T = TypeVar("T")
 # "//" would start a comment in MLIR.
-_FORMS = {"//": "({} floordiv {})", "%": "({} mod {})", "^": "({} xor {})"}
-_FORMS |= {"min": "min({}, {})", "max": "max({}, {})"}
+_FORMS = {
+    "//": "({} floordiv {})",
+    "%": "({} mod {})",
+    "^": "({} xor {})",
+    "min": "min({}, {})",
+    "max": "max({}, {})",
+}
 _INFIX = {"floordiv": "//", "mod": "%", "xor": "^"}
 _PLAIN_NAME = re.compile(r"(?!(?:min|max|floordiv|mod|xor|true|false)\Z)[A-Za-z_][A-Za-z0-9_]*\Z")
 

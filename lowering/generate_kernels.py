@@ -127,7 +127,7 @@ class _Lowering:
             places = (*offsets, *[4 * self._checks] * kernel.checks)
             self._checks += kernel.checks
             options = {"kernel": kernel.key, "tiles": kernel.tiles, "sizes": kernel.sizes or None}
-            launches.append(ocl.LaunchOp.make(memory, offsets=places, **options))
+            launches.append(ocl.LaunchOp.make(memory, (), (), offsets=places, **options))
         after = {
             writer for root in roots[: len(launch.reads)] for writer in self._writers.get(root, ())
         }

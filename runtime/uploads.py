@@ -18,8 +18,8 @@ def pinned_bytes(queue: cl.CommandQueue, size: int) -> Array:
     if not size or queue.device.type & cl.device_type.CPU:
         return np.zeros(size, np.uint8)
     memory = cl.Buffer(queue.context, cl.mem_flags.ALLOC_HOST_PTR, size)
-    flags = cl.map_flags.READ | cl.map_flags.WRITE
-    return cl.enqueue_map_buffer(queue, memory, flags, 0, (size,), np.uint8)[0]
+    flags = cl.map_flags.WRITE
+    return cl.enqueue_map_buffer(queue, memory, flags, 0, (size,), np.dtype(np.uint8))[0]
 
 
 class Uploader:

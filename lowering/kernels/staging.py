@@ -11,7 +11,7 @@ from xdsl.ir import BlockArgument, SSAValue
 from ...dialects import nn
 from ...runtime.expr import Dim, Dims
 from .body import Body
-from .builder import Pointer, below
+from .builder import Pointer, Value, below
 
 Source = Callable[[Dim, Dim, Dim], tuple[Dims, list[Dim]]]
 """For a step, a row and a column of the tile: the operand's index, and when it is not padding."""
@@ -83,7 +83,9 @@ class Stager:
         if self._copied is not None and self.body.direct(self.value) is None:
             for _, row, column in self._each_vector():
                 at = self.place(step, row, column)
-                raw = {self._copied: self.memory[at].to(nn.info(self.value).dtype.compute)}
+                raw: dict[SSAValue, Value] = {
+                    self._copied: self.memory[at].to(nn.info(self.value).dtype.compute)
+                }
                 self.memory[at] = self.body.read_or(
                     0, self.value, *self.source(step, row, column), raw
                 )

@@ -15,8 +15,10 @@ from . import c_types, helpers
 from .c_types import from_lanes, lanes_name, to_lanes, type_name
 from .helpers import Helper
 
-_INFIX = {"add": "+", "sub": "-", "mul": "*", "and": "&", "or": "|", "xor": "^", "shl": "<<"}
-_INFIX |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "div": "/", "rem": "%"}
+_INFIX = {
+    **{"add": "+", "sub": "-", "mul": "*", "and": "&", "or": "|", "xor": "^", "shl": "<<"},
+    **{"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "div": "/", "rem": "%"},
+}
 _BUILTINS = {"abs": "fabs", "round": "rint", "exp2": "native_exp2", "fast_div": "FAST_DIVIDE"}
 _PRELUDE = """\
 #define INLINE static inline __attribute__((always_inline))
