@@ -21,7 +21,7 @@ _enqueue = _library.clEnqueueNDRangeKernel
 def quiet_launch(
     queue: cl.CommandQueue, kernel: cl.Kernel, items: int, lanes: int
 ) -> Callable[[], int]:
-    """A call that enqueues the kernel and gives OpenCL's status. Keep the queue and kernel alive."""
+    """A call that enqueues the kernel and gives OpenCL's status. Keep both objects alive."""
     handles = ctypes.c_void_p(queue.int_ptr), ctypes.c_void_p(kernel.int_ptr)
     sizes = ctypes.byref(ctypes.c_size_t(items)), ctypes.byref(ctypes.c_size_t(lanes))
     return partial(_enqueue, *handles, 1, None, *sizes, 0, None, None)

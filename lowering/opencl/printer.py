@@ -16,8 +16,19 @@ from .c_types import from_lanes, lanes_name, to_lanes, type_name
 from .helpers import Helper
 
 _INFIX = {
-    **{"add": "+", "sub": "-", "mul": "*", "and": "&", "or": "|", "xor": "^", "shl": "<<"},
-    **{"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "div": "/", "rem": "%"},
+    "add": "+",
+    "sub": "-",
+    "mul": "*",
+    "and": "&",
+    "or": "|",
+    "xor": "^",
+    "shl": "<<",
+    "eq": "==",
+    "ne": "!=",
+    "lt": "<",
+    "le": "<=",
+    "div": "/",
+    "rem": "%",
 }
 _BUILTINS = {"abs": "fabs", "round": "rint", "exp2": "native_exp2", "fast_div": "FAST_DIVIDE"}
 _PRELUDE = """\
