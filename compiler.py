@@ -80,12 +80,12 @@ def compile(
     precision, features = checked_precision(precision), checked_features(disable)
     chosen = None if target is None else pipeline.resolve_target(target)
     cores = checked_threads(threads)
-    used = (
-        devices.new_queue(device, cores) if queue is None else devices.checked_queue(queue, cores)
-    )
+    used = devices.new_queue(device) if queue is None else devices.checked_queue(queue)
 
     def load(sizes: Mapping[str, Any]) -> Executable:
-        return _load(lambda: opened.build(sizes, pins, names), used, chosen, precision, features)
+        return _load(
+            lambda: opened.build(sizes, pins, names), used, chosen, precision, features, cores
+        )
 
     if isinstance(opened, ModuleSource) or not free_dimensions(opened.inputs, sizes):
         return Model(used, load(sizes))
@@ -107,6 +107,7 @@ def _load(
     target: Target | None,
     precision: str | None,
     disable: tuple[str, ...],
+    cores: int | None,
 ) -> Executable:
     import pyopencl as cl
 
@@ -116,7 +117,8 @@ def _load(
     from .runtime.executable import Executable
     from .runtime.programs import BuildError
 
-    native = describe(queue.device)
+    whole = describe(queue.device)
+    native = whole.with_cores(cores or whole.units)
     targets = list(_fallbacks(target or native))
     refusals: list[str] = []
     for chosen in targets[-1:] if "vendor" in disable else targets:
@@ -129,7 +131,9 @@ def _load(
         pipeline.configure(module, None if decided else chosen, precision, disable)
         is_tuned = tuned.lower_for_device(module, queue.device)
         sm = min(native.sm, chosen.sm) if nn.module_target(module).sm else 0
-        plan = export_plan(module, sm, runs_chains(queue.device))
+        plan = export_plan(
+            module, sm, runs_chains(queue.device), None if native == whole else cores
+        )
         if (
             any("double" in source for source in plan.programs)
             and not queue.device.double_fp_config
@@ -140,7 +144,7 @@ def _load(
             return Executable(replace(plan, summary=summary), queue)
         except BuildError as error:
             if is_tuned:
-                return _load(build, queue, target, precision, (*disable, "tuning"))
+                return _load(build, queue, target, precision, (*disable, "tuning"), cores)
             if chosen is targets[-1]:
                 raise
             refusals.append(f"the instructions of sm_{chosen.sm} were left out: {error}")

@@ -39,18 +39,22 @@ _WARM_BYTES, _WARM_BYTES_EACH = 8 << 20, 128 << 10
 """Beyond the first, a constant is taken for a table of which little is read."""
 
 
-def export_plan(module: ModuleOp, sm: int, chains: bool = True) -> Plan:
+def export_plan(module: ModuleOp, sm: int, chains: bool = True, cores: int | None = None) -> Plan:
     """``sm`` is the compute capability whose instructions the kernels may use. Without ``chains``,
-    the nodes of a chain are launched one by one."""
+    the nodes of a chain are launched one by one. With ``cores``, no launch has more groups than
+    that, which limits a CPU on every driver; Intel's runs a part of a device on all its cores."""
     programs = ocl.programs(module)
     if len(programs) != 1:
         raise Error(f"a module must hold exactly one graph or program, not {len(programs)}")
-    return _Exporter(programs[0], ocl.kernels(module), sm).plan(chains)
+    return _Exporter(programs[0], ocl.kernels(module), sm, cores).plan(chains)
 
 
 class _Exporter:
-    def __init__(self, program: ocl.ProgramOp, kernels: dict[str, ocl.KernelOp], sm: int) -> None:
+    def __init__(
+        self, program: ocl.ProgramOp, kernels: dict[str, ocl.KernelOp], sm: int, cores: int | None
+    ) -> None:
         self._program, self._kernels, self._sm = program, kernels, sm
+        self._cores = cores
         self._ops = list(program.body.block.ops)
         self._starts: dict[SSAValue, Address] = {}
         self._constants: list[Constant] = []
@@ -87,7 +91,10 @@ class _Exporter:
         used = {launch.kernel for launch in self._launches}
         bodies = [kernel for key, kernel in self._kernels.items() if key in used]
         pieces = min(math.ceil(len(bodies) / _KERNELS_IN_A_PROGRAM), _MOST_PROGRAMS)
-        self._sources += [print_kernels(bodies[piece::pieces], self._sm) for piece in range(pieces)]
+        self._sources += [
+            print_kernels(bodies[piece::pieces], self._sm, bool(self._cores))
+            for piece in range(pieces)
+        ]
         return Plan(
             programs=self._sources,
             inputs=self._ports(buf.InputOp),
@@ -131,7 +138,10 @@ class _Exporter:
                 replace(self._starts[memory], offset=self._starts[memory].offset + offset)
             )
         lanes, sizes = self._kernels[op.kernel.data].lanes.data, op.sizes.data if op.sizes else ()
-        self._alone[op] = Launch(op.kernel.data, lanes, op.tiles.data, tuple(pointers), sizes)
+        groups = op.tiles.data
+        if self._cores:
+            groups, sizes = expr.minimum(groups, self._cores), (*sizes, groups)
+        self._alone[op] = Launch(op.kernel.data, lanes, groups, tuple(pointers), sizes)
         self._launches.append(self._alone[op])
 
     def _add_chain(self, chain: ocl.ChainOp) -> None:

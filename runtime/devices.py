@@ -8,7 +8,6 @@ import threading
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
 from weakref import WeakValueDictionary
 
 import pyopencl as cl
@@ -21,8 +20,6 @@ HOW_TO_GET_ONE = (
     "in: apt install pocl-opencl-icd. For a GPU, install its vendor's OpenCL driver."
 )
 _lock = threading.Lock()
-_parts: list[cl.Device] = []
-"""Some drivers free a part of a device although a context still uses it."""
 
 
 @dataclass(frozen=True)
@@ -106,19 +103,16 @@ def cpu_target() -> Target:
     return next((d.target for d in devices() if not d.target.is_gpu), TARGETS["cpu"])
 
 
-def new_queue(wanted: str | Device, threads: int | None) -> cl.CommandQueue:
+def new_queue(wanted: str | Device) -> cl.CommandQueue:
     device = select(wanted)
     try:
         with _lock:
-            cores = threads if _has_more_cores(device.handle, threads) else None
-            # The part is named, since PoCL's context lists the whole device in its place.
-            return cl.CommandQueue(*_context(device, cores))
+            return cl.CommandQueue(_context(device))
     except cl.Error as error:
-        limit = f" with threads={threads}" if threads else ""
-        raise Error(f"cannot use {device}{limit}: {error}") from error
+        raise Error(f"cannot use {device}: {error}") from error
 
 
-def checked_queue(queue: object, threads: int | None) -> cl.CommandQueue:
+def checked_queue(queue: object) -> cl.CommandQueue:
     """A queue of the caller's, if a model can run on it."""
     if not isinstance(queue, cl.CommandQueue):
         raise Error(f"queue must be a pyopencl.CommandQueue, not {type(queue).__name__}")
@@ -128,25 +122,12 @@ def checked_queue(queue: object, threads: int | None) -> cl.CommandQueue:
         raise Error("the context of queue has been freed; keep a reference to it") from None
     if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
         raise UnsupportedError("queue runs out of order; pass an in-order one of the same context")
-    if _has_more_cores(queue.device, threads):
-        raise Error(f"threads={threads} cannot limit the device of a queue; leave one of them out")
     return queue
 
 
-def _has_more_cores(device: cl.Device, threads: int | None) -> bool:
-    return threads is not None and describe(device).with_cores(threads) != describe(device)
-
-
 @cache
-def _context(device: Device, cores: int | None) -> tuple[cl.Context, cl.Device]:
-    """The one context of a device, or of so many of a CPU's cores, with the part that it is for."""
-    part = device.handle
-    if cores is not None:
-        equally: list[Any] = [cl.device_partition_property.EQUALLY, cores]
-        parts = device.handle.create_sub_devices(equally)
-        _parts.extend(parts)
-        part = parts[0]
-    return cl.Context([part]), part
+def _context(device: Device) -> cl.Context:
+    return cl.Context([device.handle])
 
 
 def runs_chains(device: cl.Device) -> bool:

@@ -54,10 +54,15 @@ _PRELUDE = """\
 """
 
 
-def print_kernels(kernels: Sequence[ocl.KernelOp], sm: int) -> str:
-    """One program. Vendor ops use the instructions of that compute capability, or their twins."""
+def print_kernels(kernels: Sequence[ocl.KernelOp], sm: int, looping: bool = False) -> str:
+    """One program. Vendor ops use the instructions of that compute capability, or their twins.
+
+    ``looping`` kernels take the number of tiles last, and share them among however many groups run.
+    """
     used: dict[str, Helper] = {}
-    return program_text(used, [KernelPrinter(kernel, sm, used).standalone() for kernel in kernels])
+    return program_text(
+        used, [KernelPrinter(kernel, sm, used).standalone(looping) for kernel in kernels]
+    )
 
 
 def program_text(used: Mapping[str, Helper], kernels: Sequence[str]) -> str:
@@ -97,8 +102,8 @@ class KernelPrinter:
         self._block(self._kernel.body.block)
         return self._lines
 
-    def standalone(self) -> str:
-        """The kernel, launched by itself with a work-group for each tile."""
+    def standalone(self, looping: bool) -> str:
+        """The kernel, launched by itself."""
         kernel, index = self._kernel, self._index
         lines = self.body()
         parameters: list[str] = []
@@ -110,6 +115,11 @@ class KernelPrinter:
             kind = pointer_name(pointer)
             setup.append(f"{kind}p{i} = ({kind})(base{i} + offset{i});")
         parameters += [f"int size{i}" for i in range(len(kernel.sizes))]
+        if looping:
+            parameters.append("int tiles")
+            meet = ["    barrier(CLK_LOCAL_MEM_FENCE);"] * (kernel.lanes.data > 1)
+            head = "  for (; tile < tiles; tile += get_num_groups(0)) {"
+            lines = [head, *(f"  {line}" for line in lines), *meet, "  }"]
         size = kernel.local_bytes.data if kernel.local_bytes else 0
         setup += local_declarations(size, kernel.lanes.data, self.exchanges, self._sm)
         attributes = f"__attribute__((reqd_work_group_size({kernel.lanes.data}, 1, 1)))"

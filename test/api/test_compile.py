@@ -119,12 +119,14 @@ def test_one_output_may_be_named_without_a_list(device):
 def test_threads_limit_the_cores(device):
     model = clathe.compile(convnet(), device=device, threads=1)
     assert_close(model.run(INPUTS), EXPECTED)
-    assert select(device).target.is_gpu or model.queue.device.max_compute_units == 1
+    groups = {launch.tiles for launch in model.executable.plan.launches}
+    assert select(device).target.is_gpu or groups == {1}
 
 
 def test_more_threads_than_cores_use_them_all(device):
     model = clathe.compile(convnet(), device=device, threads=10_000)
-    assert model.queue.device == select(device).handle
+    unlimited = clathe.compile(convnet(), device=device)
+    assert model.executable.plan.launches == unlimited.executable.plan.launches
 
 
 def test_threads_reach_the_target_of_lower():
