@@ -236,10 +236,10 @@ class _Kernel:
         width = (
             widest_vector(channels, self._shape[2]) if along and isinstance(channels, int) else 1
         )
-        pieces = expr.ceil_div(channels, width)
+        few = expr.upper(channels) <= 4 * width
 
-        def copy(tap: Sequence[Dim]) -> None:
-            with k.loop(pieces, unroll=0 if expr.upper(pieces) <= 4 else None) as piece:
+        def copy(tap: Sequence[Dim], width: int) -> None:
+            with k.loop(expr.ceil_div(channels, width), unroll=0 if few else None) as piece:
                 # The last vector overlaps the one before it rather than being cut short.
                 first = piece * width
                 if channels % width != 0:
@@ -251,15 +251,17 @@ class _Kernel:
         def copy_taps(unroll: int | None) -> None:
             with k.loops(taps, unroll=unroll) as tap:
                 conditions = product.lhs_index(batch, row, (*tap, 0))[1]
+                if product.is_planar:
+                    return copy(tap, 1 if unroll is None else width)
                 with k.when(*conditions):
-                    copy(tap)
+                    copy(tap, width)
                 with k.unless(*conditions), k.masked(-1):
-                    copy(tap)
+                    copy(tap, width)
 
-        corners = ([0] * len(taps), [n - 1 for n in taps])
+        corners = ([0] * len(product.depths), [n - 1 for n in product.depths])
         spread = isinstance(product.op, nn.ConvOp) and product.op.spread
-        interior = [c for tap in corners for c in product.lhs_index(batch, row, (*tap, 0))[1]]
-        interior = interior if expr.upper(pieces) <= 4 and not spread else [-1]
+        interior = [c for depth in corners for c in product.lhs_index(batch, row, depth)[1]]
+        interior = interior if (few or product.is_planar) and not spread else [-1]
         with k.when(*interior):
             copy_taps(unroll=0)
         with k.unless(*interior):

@@ -71,7 +71,7 @@ class TiledContraction(Contraction):
 
 
 def workload(group: nn.Group, target: Target) -> gpu_schedules.Work:
-    product, dtype = Product.of(group.anchor, by_planes=True), _operand_type(group, target)
+    product, dtype = Product.of(group.anchor, rounded=True), _operand_type(group, target)
     lhs = nn.info(product.lhs)
     stored = [
         nn.info(v)
@@ -79,7 +79,7 @@ def workload(group: nn.Group, target: Target) -> gpu_schedules.Work:
         if v in group.prologues[0] and nn.info(v).shape == lhs.shape
     ]
     aligned = expr.known_factor(product.depths[-1]) * dtype.size % 16 == 0
-    planar = bool(product.taps) and product.lhs_depth_axis != 1
+    planar = product.is_planar
     read = [nn.info(v) for v in group.arguments if v in group.epilogue]
     streams = [t for t in (*read, *map(nn.info, group.results)) if t.shape == group.output.shape]
     return gpu_schedules.Work(
@@ -107,7 +107,7 @@ CONTRACTIONS = (
 
 class _Kernel:
     def __init__(self, job: Job, primitive: type[Primitive], dtype: DType) -> None:
-        self._product = product = Product.of(job.group.anchor, by_planes=True)
+        self._product = product = Product.of(job.group.anchor, rounded=True)
         names = [field.name for field in fields(gpu_schedules.Schedule)]
         self._tile = tile = gpu_schedules.Schedule(*map(job.setting, names))
         counts = (

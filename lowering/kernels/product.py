@@ -37,18 +37,20 @@ class Product(ABC):
     lhs_depth_axis: int
     rhs_depth_axis: int
     rhs_column_axis: int
+    is_planar = False
+    """Whether the last of ``depths`` runs along the window, and so can meet the padding."""
 
     def __init__(self, op: nn.TensorOp) -> None:
         self.op, (self.lhs, self.rhs) = op, op.operands
 
     @staticmethod
-    def of(op: nn.TensorOp | None, by_planes: bool = False) -> Product:
-        """With ``by_planes``, a convolution with few channels takes them one after the other."""
+    def of(op: nn.TensorOp | None, rounded: bool = False) -> Product:
+        """With ``rounded``, the rows of a window over planes may grow to whole vectors."""
         assert isinstance(op, nn.ConvOp | nn.MatmulOp)
         if isinstance(op, nn.MatmulOp):
             return _Matmul(op)
         few = expr.upper(nn.info(op.weights).shape[1]) < _FEW_CHANNELS and op.group_count == 1
-        return _PlanarConvolution(op) if by_planes and few else _Convolution(op)
+        return _PlanarConvolution(op, rounded) if few else _Convolution(op)
 
     def exists(self, depth: Sequence[Dim]) -> list[Dim]:
         """The conditions under which a position within ``depths`` is not only there to round up."""
@@ -136,10 +138,12 @@ class _Convolution(Product):
 class _PlanarConvolution(_Convolution):
     """For images as they come, a plane for each colour: vectors run along the window's rows."""
 
-    def __init__(self, op: nn.ConvOp) -> None:
+    is_planar = True
+
+    def __init__(self, op: nn.ConvOp, rounded: bool) -> None:
         super().__init__(op)
         *taps, last = op.taps
-        self._rounded = last > 4 and last % 8 != 0
+        self._rounded = rounded and last > 4 and last % 8 != 0
         self.depths = (self._channels, *taps, last + -last % 8 * self._rounded)
         self.lhs_depth_axis = self.rhs_depth_axis = op.info.rank - 1
 
@@ -231,8 +235,8 @@ class Contraction(Generator, ABC):
         if operand == 1:
             by_depth = self.rhs_innermost == "depth"
             return product.rhs_depth_axis if by_depth else product.rhs_column_axis, 1
-        if expr.upper(product.depths[-1]) < 4:
-            # Too few channels for a vector, so that every layout is read an element at a time.
+        if product.is_planar or expr.upper(product.depths[-1]) < 4:
+            # Too few channels for a vector, so that no layout is much better than another.
             return None, 1
         batches, rows, _, depth = product.sizes
         reads = batches * rows * depth / max(nn.info(product.lhs).elements, 1)
