@@ -85,6 +85,7 @@ class Request:
         bindings = [self._binding(*entry) for entry in enumerate(zip(ports, (*arrays, *results)))]
         if out:
             self._require_separate([*arrays, *results], bindings)
+        # Held until the launches are enqueued, since dropping one waits for its copy.
         uploads: list[cl.Event] = []
         for slot, (array, (buffer, _)) in enumerate(zip(arrays, bindings)):
             if not is_on_device(array) and array.size:
