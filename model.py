@@ -15,8 +15,8 @@ import numpy as np
 import pyopencl as cl
 
 from .errors import Error
-from .runtime.dtypes import Array, dtype_of
-from .runtime.executable import Executable, raw_bytes
+from .runtime.dtypes import Array, dtype_of, raw_bytes
+from .runtime.executable import Executable
 from .runtime.plan import Node
 from .runtime.request import Request, is_on_device
 from .runtime.signature import Port, as_array, bind_sizes, check_names

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..errors import Error
 from ..runtime.cache import cache_folder, replacing
-from ..runtime.dtypes import Array, DType, dtype_of
+from ..runtime.dtypes import Array, DType, dtype_of, raw_bytes
 
 INLINE_ELEMENTS = 64
 _ALIGNMENT = 64
@@ -39,7 +39,7 @@ class Blob:
         return content.hexdigest()[:32]
 
     def bytes(self) -> memoryview:
-        return np.ascontiguousarray(self.array).reshape(-1).view(np.uint8).data
+        return raw_bytes(self.array).data
 
     def location(self) -> tuple[str, int]:
         """The file and offset that a printed handle names.

@@ -17,7 +17,7 @@ from ..dialects.plain_op import origin
 from ..dialects.weights import Blob
 from ..errors import Error
 from ..runtime import expr
-from ..runtime.dtypes import Array
+from ..runtime.dtypes import Array, raw_bytes
 from ..runtime.expr import Dims
 from ..runtime.plan import Address, Constant, Launch, Node, Plan, Region
 from ..runtime.signature import Port
@@ -198,7 +198,7 @@ def _bundle(places: dict[buf.ConstantOp, int], size: int) -> Constant:
     def pack() -> Array:
         whole = np.zeros(size, np.uint8)
         for offset, part in parts:
-            data = part.pack().reshape(-1).view(np.uint8)
+            data = raw_bytes(part.pack())
             whole[offset : offset + data.size] = data
         return whole
 

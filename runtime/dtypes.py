@@ -82,3 +82,8 @@ def dtype_of(spec: DType | str | npt.DTypeLike) -> DType:
 
 def integer(bits: int, signed: bool = True) -> DType:
     return boolean if bits == 1 else BY_NAME[f"{'i' if signed else 'u'}{bits}"]
+
+
+def raw_bytes(array: Array) -> Array:
+    """The same memory if it is dense. Not every element type has the buffer protocol."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)

@@ -12,7 +12,7 @@ import pyopencl as cl
 from ..errors import Error
 from . import expr
 from .devices import Resident, residents
-from .dtypes import Array
+from .dtypes import Array, raw_bytes
 from .launcher import quiet_launch
 from .plan import ALIGNMENT, Constant, Launch, Node, Plan, Region
 from .programs import build_all
@@ -159,8 +159,3 @@ class Executable:
         if (resident := residents.get(key)) is None:
             residents[key] = resident = Resident(self._upload(constant.pack()))
         return resident
-
-
-def raw_bytes(array: Array) -> Array:
-    """The same memory if it is dense. Not every element type has the buffer protocol."""
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)

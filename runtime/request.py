@@ -14,7 +14,8 @@ import pyopencl.array as cl_array
 import pyopencl.tools as cl_tools
 
 from ..errors import Error
-from .executable import Binding, Executable, raw_bytes
+from .dtypes import raw_bytes
+from .executable import Binding, Executable
 from .plan import ALIGNMENT
 from .signature import Port, as_array, bind_sizes
 from .uploads import Uploader

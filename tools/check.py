@@ -26,8 +26,7 @@ from ..dialects.plain_op import origin, own_name
 from ..errors import Error
 from ..lowering import pipeline
 from ..model import Model
-from ..runtime.dtypes import Array
-from ..runtime.executable import raw_bytes
+from ..runtime.dtypes import Array, raw_bytes
 from ..runtime.plan import Node
 from .comparison import Difference, Value, compare, first_departure, tolerance_for
 from .host_memory import HostMemory, dirty, ops_of

@@ -18,8 +18,8 @@ from ..lowering.export_plan import export_plan
 from ..lowering.kernels.generator import Choice
 from ..lowering.pipeline import lower_module
 from ..runtime.devices import describe
-from ..runtime.dtypes import Array
-from ..runtime.executable import Executable, raw_bytes
+from ..runtime.dtypes import Array, raw_bytes
+from ..runtime.executable import Executable
 from ..runtime.plan import ALIGNMENT, Plan
 
 _CHAINED_COPIES = 8

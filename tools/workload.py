@@ -89,8 +89,6 @@ class Workload:
         disable = parse_features(options.disable)
         # What ``compile`` would do for the device, which it cannot once there are kernels.
         device = devices.select(options.device).handle if for_device and to == "kernel" else None
-        if device and not devices.runs_chains(device):
-            disable += ("chaining",)
         module = compiler.lower(
             self.module,
             to="buffer" if device and stage != "kernel" else to,
