@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import statistics
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Generator, Iterator, Mapping, MutableMapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -18,13 +17,12 @@ from .errors import Error
 from .runtime.dtypes import Array, dtype_of, raw_bytes
 from .runtime.executable import Executable
 from .runtime.plan import Node
-from .runtime.request import Request, is_on_device
+from .runtime.request import Request
 from .runtime.signature import Port, as_array, bind_sizes, check_names
+from .runtime.variants import Demand, Variant, Variants
 
 if TYPE_CHECKING:
-    from .specialiser import Sizes, Specialiser
-
-_KEPT_VARIANTS = 32
+    from .specialiser import Specialiser
 
 
 class Model:
@@ -39,7 +37,7 @@ class Model:
         self._initial_state: Mapping[str, Array] = program.plan.state if fixed else {}
         self._specialiser = None if fixed else program
         self._latest = Request(program) if fixed else None
-        self._variants: OrderedDict[Sizes, Request] = OrderedDict()
+        self._variants = None if fixed else _variants_of(program)
         self._lock = threading.RLock()
         self._worker = ThreadPoolExecutor(1, "clathe")
         self._closed = False
@@ -154,7 +152,8 @@ class Model:
         with self._lock:
             self.queue.finish()
             self._closed, self._latest = True, None
-            self._variants.clear()
+            if self._variants is not None:
+                self._variants.clear()
 
     def __enter__(self) -> Self:
         return self
@@ -177,18 +176,18 @@ class Model:
     def _request_for(self, inputs: Mapping[str, Any]) -> Request:
         self._require_open()
         check_names(self.inputs, inputs)
-        if self._specialiser is not None:
-            given = ((port, inputs[port.name]) for port in self.inputs)
-            shapes = [(x if is_on_device(x) else as_array(port, x)).shape for port, x in given]
-            sizes = self._specialiser.sizes_for(shapes)
-            if sizes not in self._variants:
-                self._variants[sizes] = Request(self._specialiser.load(shapes))
-                if len(self._variants) > _KEPT_VARIANTS:
-                    self._variants.popitem(last=False)
-            self._variants.move_to_end(sizes)
-            self._latest = self._variants[sizes]
+        if self._variants is not None:
+            self._latest = self._variants.pick(inputs)
         assert self._latest is not None
         return self._latest
+
+
+def _variants_of(specialiser: Specialiser) -> Variants[Request]:
+    def compile(demand: Demand) -> Variant[Request]:
+        variant = specialiser.compile(demand)
+        return variant.running(Request(variant.program))
+
+    return Variants(specialiser.inputs, compile)
 
 
 class _State(MutableMapping[str, Array]):

@@ -17,6 +17,7 @@ from .runtime.signature import Port, bind_sizes
 if TYPE_CHECKING:
     from .lowering.onnx import OnnxModel
     from .runtime.executable import Executable
+    from .runtime.variants import Demand, Variant
 
 Sizes: TypeAlias = tuple[tuple[int | range, ...], ...]
 """The logical shape of each input, with the ranges that the caller gave."""
@@ -72,11 +73,14 @@ class Specialiser:
             for logical, sizes in zip(self._logical, bound)
         )
 
-    def load(self, shapes: Sequence[tuple[int, ...]]) -> Executable:
-        """An executable for inputs of these shapes."""
-        names = [passed.name for passed in self.inputs]
+    def compile(self, demand: Demand) -> Variant[Executable]:
+        """A variant that fits the demand."""
+        from .runtime.variants import Variant
+
+        names, shapes = [passed.name for passed in self.inputs], demand.shapes
         try:
-            return self._load(dict(zip(names, self.sizes_for(shapes))))
+            executable = self._load(dict(zip(names, self.sizes_for(shapes))))
+            return Variant(executable.plan.inputs, {}, executable)
         except Error as error:
             try:
                 bind_sizes(self.inputs, shapes)
