@@ -1,4 +1,4 @@
-"""Compiles an ONNX model anew for each size of the dimensions that ``shapes`` left free."""
+"""Compiles an imported model anew for each size of the dimensions that ``shapes`` left free."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .runtime import expr
 from .runtime.signature import Port, bind_sizes
 
 if TYPE_CHECKING:
-    from .lowering.onnx import OnnxModel
+    from .lowering.imported import ImportedModel
     from .runtime.executable import Executable
     from .runtime.variants import Demand, Variant
 
@@ -37,7 +37,7 @@ def free_dimensions(inputs: Sequence[Port], shapes: Mapping[str, Any]) -> list[s
 class Specialiser:
     def __init__(
         self,
-        source: OnnxModel,
+        source: ImportedModel,
         shapes: Mapping[str, Any],
         layouts: Mapping[str, str],
         outputs: Sequence[str] | None,

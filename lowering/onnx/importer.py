@@ -20,6 +20,7 @@ from ...dialects.builder import Tensor
 from ...dialects.layers import Builder
 from ...errors import Error, UnsupportedError
 from ...runtime.dtypes import Array
+from ..converters import blamed_on
 from .node import CONVERTERS, Node
 from .reading import ELEMENT_CODES, read_initializers, read_sparse, read_tensor
 
@@ -124,14 +125,9 @@ class Scope:
     def _building(self, proto: onnx.NodeProto) -> Generator[None]:
         name = node_name(proto)
         anonymous = self.prefix is None or proto.op_type == "Constant"
-        try:
-            with nullcontext() if anonymous else self.builder.named(f"{self.prefix}{name}"):
-                yield
-        except Error as error:
-            raise type(error)(f"{proto.op_type} node {name!r}: {error}") from None
-        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-            problem = f"its inputs and attributes do not fit together ({error})"
-            raise Error(f"{proto.op_type} node {name!r}: {problem}") from error
+        named = nullcontext() if anonymous else self.builder.named(f"{self.prefix}{name}")
+        with blamed_on(f"{proto.op_type} node {name!r}"), named:
+            yield
 
     def _define(self, name: str, tensor: Tensor) -> Tensor:
         if name in self.layouts:

@@ -1,0 +1,70 @@
+"""What the importers share: a table of converters, and what those see of a node's inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias, TypeVar
+
+from ..dialects.builder import Tensor, as_dims
+from ..dialects.layers import Builder
+from ..errors import Error, UnsupportedError
+from ..runtime.dtypes import Array
+from ..runtime.expr import Dims
+
+Results: TypeAlias = "Tensor | Sequence[Tensor | None]"
+N = TypeVar("N")
+C = TypeVar("C", bound=Callable[[Builder, Any], Results])
+
+
+class ConverterTable(dict[tuple[str, str], Callable[[Builder, N], Results]]):
+    """By domain and operator."""
+
+    def converts(self, *operators: str, domain: str = "") -> Callable[[C], C]:
+        def register(converter: C) -> C:
+            self.update({(domain, operator): converter for operator in operators})
+            return converter
+
+        return register
+
+
+class NodeInputs:
+    inputs: Sequence[Tensor | None]
+    builder: Builder
+
+    def input_name(self, position: int) -> str:
+        return str(position)
+
+    @property
+    def operands(self) -> list[Tensor]:
+        return [x for x in self.inputs if x is not None]
+
+    def __getitem__(self, position: int) -> Tensor:
+        if (tensor := self.optional(position)) is None:
+            raise Error(f"input {position} is missing")
+        return tensor
+
+    def optional(self, position: int) -> Tensor | None:
+        return self.inputs[position] if position < len(self.inputs) else None
+
+    def known(self, position: int, symbolic: bool = False) -> Array:
+        """The value of an input that decides a shape. If ``symbolic``, it may hold symbols."""
+        array = self.builder.known(self[position])
+        if array is None or (array.dtype == object and not symbolic):
+            name = self.input_name(position)
+            raise UnsupportedError(f"input {name} must be known at compile time")
+        return array
+
+    def dims(self, position: int) -> Dims:
+        return as_dims(self.known(position, symbolic=True).flat)
+
+
+@contextmanager
+def blamed_on(node: str) -> Generator[None]:
+    """Whatever goes wrong inside becomes an error that names this node."""
+    try:
+        yield
+    except Error as error:
+        raise type(error)(f"{node}: {error}") from None
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        raise Error(f"{node}: its inputs and attributes do not fit together ({error})") from error

@@ -1,0 +1,145 @@
+"""What the models of all formats share: the sizes of their inputs, and checks on names."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from numbers import Integral
+from typing import Any, TypeAlias
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ..dialects.builder import Tensor
+from ..dialects.layers import Builder
+from ..errors import Error, UnsupportedError
+from ..runtime import expr
+from ..runtime.expr import Dim, Dims
+from ..runtime.signature import Port
+
+Size: TypeAlias = int | range
+Shapes: TypeAlias = Mapping[str, Size | Sequence[Size]]
+
+
+def refuse_operators(unsupported: Iterable[tuple[str, str]]) -> None:
+    """Raise one error for all these pairs of an operator and a node, if there are any."""
+    users: dict[str, list[str]] = {}
+    for operator, node in unsupported:
+        users.setdefault(operator, []).append(repr(node))
+    if users:
+        lines = [f"  {operator}: {', '.join(nodes)}" for operator, nodes in users.items()]
+        raise UnsupportedError("\n".join(["unsupported operators, with their nodes:", *lines]))
+
+
+class ImportedModel(ABC):
+    """A model that has been read, and can be built for any sizes of its inputs."""
+
+    inputs: list[Port]
+    outputs: list[Port]
+    _unranked: set[str]
+    """The inputs that declare no shape."""
+
+    @abstractmethod
+    def build(
+        self,
+        shapes: Shapes | None = None,
+        layouts: Mapping[str, str] | None = None,
+        outputs: Sequence[str] | None = None,
+    ) -> ModuleOp:
+        """The nn module. ``shapes`` are logical, whatever layouts the inputs are pinned to."""
+
+    @abstractmethod
+    def _value_names(self) -> Collection[str]:
+        """All that ``layouts`` and ``outputs`` may name."""
+
+    def _add_inputs(
+        self, builder: Builder, shapes: Shapes, layouts: Mapping[str, str]
+    ) -> dict[str, Tensor]:
+        values: dict[str, Tensor] = {}
+        for port, shape in zip(self.inputs, self.input_shapes(shapes)):
+            try:
+                values[port.name] = builder.input(
+                    port.name, shape, port.type, layouts.get(port.name)
+                )
+            except Error as error:
+                raise Error(f"input {port.name!r}: {error}") from None
+        return values
+
+    def checked_outputs(self, layouts: Iterable[str], outputs: Sequence[str] | None) -> list[str]:
+        """The names to return, once they and the pinned ones are known to be values."""
+        wanted = [outputs] if isinstance(outputs, str) else outputs
+        wanted = [port.name for port in self.outputs] if wanted is None else list(wanted)
+        if not wanted:
+            raise Error("the model must have at least one output")
+        names = self._value_names()
+        _require_known("layouts", layouts, names, "a value of the model")
+        _require_known("outputs", wanted, names, "a value of the model")
+        return list(dict.fromkeys(wanted))
+
+    def input_shapes(self, shapes: Shapes) -> list[Dims]:
+        declared = {port.name: [_symbol(n) for n in port.shape] for port in self.inputs}
+        symbols = [name for names in declared.values() for name in names if name]
+        choices = dict.fromkeys([*declared, *symbols])
+        described = f"an input or a symbolic dimension ({', '.join(choices) or 'there are none'})"
+        _require_known("shapes", shapes, choices, described)
+        given = {name: shape for name, shape in shapes.items() if name in declared}
+        given = {name: s for name, s in given.items() if name not in symbols or not _is_size(s)}
+        bound = {name: _dimension(name, s) for name, s in shapes.items() if name not in given}
+        explicit: dict[str, Dims] = {}
+        conflicts: set[str] = set()
+        for name, shape in given.items():
+            sizes: list[Any] = [] if _is_size(shape) else list(_iterable(name, shape))
+            labels = [None] * len(sizes) if name in self._unranked else declared[name]
+            if _is_size(shape) or len(sizes) != len(labels):
+                raise Error(f"shapes gives {shape} for {name!r}, which has {len(labels)} axes")
+            named = [label or f"{name}:{axis}" for axis, label in enumerate(labels)]
+            explicit[name] = tuple(map(_dimension, named, sizes))
+            for label, size in zip(named, explicit[name]):
+                if (other := bound.setdefault(label, size)) != size:
+                    # Exporters reuse names for sizes that differ, which fixed shapes can say.
+                    if label in shapes or not (isinstance(size, int) and isinstance(other, int)):
+                        raise Error(f"shapes gives different sizes for the dimension {label!r}")
+                    conflicts.add(label)
+        for port in self.inputs:
+            if port.name in explicit:
+                continue
+            if port.name in self._unranked:
+                example = f"shapes={{{port.name!r}: (1, 3, 224, 224)}}"
+                raise Error(f"input {port.name!r} declares no shape; pass one, as in {example}")
+            free = [n for n in declared[port.name] if n and (n not in bound or n in conflicts)]
+            if free:
+                example = ", ".join(f"{name!r}: 1" for name in dict.fromkeys(free))
+                raise Error(
+                    f"input {port!r} needs a size for {', '.join(dict.fromkeys(free))}; pass "
+                    f"shapes={{{example}}}, with a number or a range for each"
+                )
+            explicit[port.name] = tuple(expr.substitute(extent, bound) for extent in port.shape)
+        return [explicit[port.name] for port in self.inputs]
+
+
+def _is_size(value: object) -> bool:
+    return isinstance(value, Integral | range)
+
+
+def _iterable(name: str, shape: Any) -> Iterable[Any]:
+    try:
+        return iter(shape)
+    except TypeError:
+        raise Error(f"shapes gives {shape!r} for {name!r}, which is not a shape") from None
+
+
+def _symbol(extent: Dim) -> str | None:
+    variable = expr.as_variable(extent)
+    return variable.name if variable else None
+
+
+def _dimension(name: str, size: object) -> Dim:
+    if isinstance(size, range):
+        return Builder.symbol(name, size)
+    if not isinstance(size, Integral) or int(size) < 0:
+        raise Error(f"shapes gives {size!r} for {name!r}; a size is a whole number or a range")
+    return int(size)
+
+
+def _require_known(option: str, given: Iterable[str], known: Collection[str], what: str) -> None:
+    if unknown := [repr(name) for name in given if name not in known]:
+        raise Error(f"{option} names {', '.join(unknown)}, which is not {what}")
