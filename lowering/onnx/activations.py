@@ -9,66 +9,22 @@ from ...dialects.builder import Tensor
 from ...dialects.layers import Builder
 from ...dialects.scalar import Scalar
 from ...runtime import expr
+from ..operators import activations
+from ..operators.reductions import position_of_extreme
 from .node import Node, converts
-from .reductions import position_of_extreme
-
-
-def _softplus(x: Scalar) -> Scalar:
-    return x.max(0) + (-abs(x)).apply("exp").apply("log1p")
-
-
-def _hard_sigmoid(x: Scalar, alpha: float = 1 / 6, beta: float = 0.5) -> Scalar:
-    return (x * alpha + beta).min(1).max(0)
-
-
-def _hard_swish(x: Scalar) -> Scalar:
-    return x * _hard_sigmoid(x)
-
-
-def _mish(x: Scalar) -> Scalar:
-    return x * _softplus(x).apply("tanh")
-
-
-def _softsign(x: Scalar) -> Scalar:
-    return x / (1 + abs(x))
-
-
-def _elu(x: Scalar, alpha: float) -> Scalar:
-    return (x < 0).select(alpha * x.apply("expm1"), x)
-
-
-def _celu(x: Scalar, alpha: float) -> Scalar:
-    return x.max(0) + (alpha * (x / alpha).apply("expm1")).min(0)
-
-
-def _selu(x: Scalar, alpha: float, gamma: float) -> Scalar:
-    return gamma * _elu(x, alpha)
-
-
-def _leaky_relu(x: Scalar, alpha: Scalar | float) -> Scalar:
-    return (x < 0).select(x * alpha, x)
-
-
-def _thresholded_relu(x: Scalar, alpha: float) -> Scalar:
-    return (x > alpha).select(x, 0)
-
-
-def _swish(x: Scalar, alpha: float) -> Scalar:
-    return x / (1 + (x * -alpha).apply("exp"))
-
 
 _ACTIVATIONS: dict[str, Callable[..., Scalar]] = {
-    "Celu": _celu,
-    "Elu": _elu,
-    "HardSigmoid": _hard_sigmoid,
-    "HardSwish": _hard_swish,
-    "LeakyRelu": _leaky_relu,
-    "Mish": _mish,
-    "Selu": _selu,
-    "Softplus": _softplus,
-    "Softsign": _softsign,
-    "Swish": _swish,
-    "ThresholdedRelu": _thresholded_relu,
+    "Celu": activations.celu,
+    "Elu": activations.elu,
+    "HardSigmoid": activations.hard_sigmoid,
+    "HardSwish": activations.hard_swish,
+    "LeakyRelu": activations.leaky_relu,
+    "Mish": activations.mish,
+    "Selu": activations.selu,
+    "Softplus": activations.softplus,
+    "Softsign": activations.softsign,
+    "Swish": activations.swish,
+    "ThresholdedRelu": activations.thresholded_relu,
 }
 """Each takes the operator's attributes by name."""
 
@@ -80,7 +36,7 @@ def activation(b: Builder, node: Node) -> Tensor:
 
 @converts("PRelu")
 def prelu(b: Builder, node: Node) -> Tensor:
-    return b.map(_leaky_relu, node[0], node[1])
+    return b.map(activations.leaky_relu, node[0], node[1])
 
 
 @converts("Relu")
@@ -118,13 +74,7 @@ def softmax(b: Builder, node: Node) -> Tensor:
 
 @converts("LogSoftmax")
 def log_softmax(b: Builder, node: Node) -> Tensor:
-    x, axes = b.convert(node[0], node[0].dtype.compute), _softmax_axes(node)
-    shifted = x - b.reduce(x, "max", axes)
-    # The maximum's own 1 is kept out of the sum, where it would round small terms away.
-    is_peak = shifted.eq(0)
-    others = b.reduce(is_peak.select(0, shifted.apply("exp")), "sum", axes)
-    ties = b.reduce(b.cast(is_peak, x.dtype), "sum", axes) - 1
-    return b.convert(shifted - (others + ties).apply("log1p"), node[0].dtype)
+    return activations.log_softmax(b, node[0], _softmax_axes(node))
 
 
 @converts("Hardmax")

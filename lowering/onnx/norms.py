@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ...dialects.builder import Tensor
-from ...dialects.layers import Builder, within
-from ...dialects.scalar import Scalar, ScalarBuilder
+from ...dialects.layers import Builder
+from ...dialects.scalar import Scalar
 from ...errors import Error
 from ...runtime import expr
+from ..operators import norms
 from .node import Node, converts
 from .reading import element_type
 
@@ -64,13 +65,9 @@ def instance_norm(b: Builder, node: Node) -> Tensor:
 
 @converts("GroupNormalization")
 def group_norm(b: Builder, node: Node) -> Tensor:
-    x, groups = node[0], node.get("num_groups")
-    y = b.reshape(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
-    y = b.norm(y, range(2, y.rank), node.get("epsilon"))
     # Before opset 21, scale and shift hold a value for each group.
-    y = b.reshape(y, x.shape) if node.opset >= 21 else y
-    y = y * b.per_channel(node[1], y) + b.per_channel(node[2], y)
-    return y if node.opset >= 21 else b.reshape(y, x.shape)
+    options = node.get("num_groups"), node.get("epsilon"), node.opset < 21
+    return norms.group_norm(b, node[0], node[1], node[2], *options)
 
 
 @converts("LpNormalization")
@@ -87,15 +84,5 @@ def lp_norm(b: Builder, node: Node) -> Tensor:
 
 @converts("LRN")
 def local_response_norm(b: Builder, node: Node) -> Tensor:
-    x, size = node[0], node.get("size")
-
-    def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
-        def square(step: Scalar) -> Scalar:
-            channel = index[1] + step - (size - 1) // 2
-            element = s.load(0, [index[0], channel, *index[2:]])
-            return within(channel, x.shape[1]).select(element * element, 0)
-
-        energy = node.get("bias") + node.get("alpha") / size * s.total(size, x.dtype, square)
-        return s.load(0, index) * s.apply("pow", energy, -node.get("beta"))
-
-    return b.generate(x.shape, x.dtype, body, [x], "lrn")
+    settings = (node.get(name) for name in ("size", "alpha", "beta", "bias"))
+    return norms.local_response_norm(b, node[0], [1], *settings)

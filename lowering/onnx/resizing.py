@@ -18,7 +18,7 @@ from ...dialects.scalar import INDEX, Scalar, ScalarBuilder
 from ...errors import Error, UnsupportedError
 from ...runtime import dtypes, expr
 from ...runtime.expr import Dim
-from .indexing import replaced
+from ..operators.indexing import replaced
 from .node import Node, converts
 
 _MOST_SIZES_TRIED = 1 << 20

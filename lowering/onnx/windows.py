@@ -12,19 +12,8 @@ from ...dialects.scalar import Scalar, ScalarBuilder
 from ...errors import Error
 from ...runtime import expr
 from ...runtime.expr import Dim
+from ..operators.windows import cropping, halves, same_padding, transposed_extents
 from .node import Node, converts
-
-
-def _halves(totals: Sequence[Dim], more_at_end: bool) -> list[Dim]:
-    smaller, larger = [total // 2 for total in totals], [total - total // 2 for total in totals]
-    return smaller + larger if more_at_end else larger + smaller
-
-
-def _same_padding(extent: Dim, taps: Dim, stride: int, dilation: int) -> Dim:
-    span = (taps - 1) * dilation + 1
-    total = (expr.ceil_div(extent, stride) - 1) * stride + span - extent
-    # The maximum is left out where it does nothing, so that symbolic sizes simplify.
-    return total if expr.lower(span) >= stride else expr.maximum(total, 0)
 
 
 def window_options(node: Node, taps: Sequence[Dim]) -> dict[str, Any]:
@@ -33,8 +22,8 @@ def window_options(node: Node, taps: Sequence[Dim]) -> dict[str, Any]:
     strides, dilations = node.get("strides") or ones, node.get("dilations") or ones
     mode, pads = node.get("auto_pad") or "NOTSET", node.get("pads") or [0] * 2 * len(taps)
     if mode in ("SAME_UPPER", "SAME_LOWER"):
-        totals = list(map(_same_padding, node[0].shape[2:], taps, strides, dilations))
-        pads = _halves(totals, mode == "SAME_UPPER")
+        totals = list(map(same_padding, node[0].shape[2:], taps, strides, dilations))
+        pads = halves(totals, mode == "SAME_UPPER")
     elif mode == "VALID":
         pads = [0] * 2 * len(taps)
     elif mode != "NOTSET":
@@ -54,14 +43,10 @@ def conv_transpose(b: Builder, node: Node) -> Tensor:
     options, extra = window_options(node, taps), node.get("output_padding") or [0] * len(taps)
     mode, wanted = node.get("auto_pad"), node.get("output_shape")
     if wanted or mode.startswith("SAME"):
-        axes = zip(x.shape[2:], taps, options["strides"], options["dilations"], extra)
-        full = [(n - 1) * stride + (size - 1) * step + 1 + e for n, size, stride, step, e in axes]
-        wanted = wanted or [n * stride for n, stride in zip(x.shape[2:], options["strides"])]
-        totals = [have - want for have, want in zip(full, wanted[-len(taps) :])]
-        pads = _halves([expr.maximum(total, 0) for total in totals], mode == "SAME_UPPER")
-        # What the full result lacks is added at the end.
-        ends = [pad + expr.minimum(total, 0) for pad, total in zip(pads[len(taps) :], totals)]
-        options["pads"] = pads[: len(taps)] + ends
+        strides, dilations = options["strides"], options["dilations"]
+        wanted = wanted or [n * stride for n, stride in zip(x.shape[2:], strides)]
+        full = transposed_extents(x.shape[2:], taps, strides, dilations, extra)
+        options["pads"] = cropping(full, wanted[-len(taps) :], mode == "SAME_UPPER")
     return b.conv_transpose(
         x, node[1], node.optional(2), groups=node.get("group"), output_padding=extra, **options
     )

@@ -1,0 +1,112 @@
+"""Operators that pick or place elements by their positions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...dialects.builder import Tensor
+from ...dialects.layers import Builder, from_front
+from ...dialects.scalar import INDEX, Scalar, ScalarBuilder
+from ...errors import Error
+from ...runtime import dtypes, expr
+from ...runtime.expr import Dim
+
+
+def replaced(index: Sequence[Scalar], axis: int, position: Scalar) -> list[Scalar]:
+    return [*index[:axis], position, *index[axis + 1 :]]
+
+
+def gather_elements(b: Builder, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    if indices.rank != x.rank:
+        raise Error(f"indices of {list(indices.shape)} do not fit data of {list(x.shape)}")
+
+    def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
+        chosen = from_front(s.load(1, index), x.shape[axis])
+        return s.load(0, replaced(index, axis, chosen), checked=True)
+
+    return b.generate(indices.shape, x.dtype, body, [x, indices], "gather")
+
+
+def gather_nd(b: Builder, x: Tensor, indices: Tensor, batch: int) -> Tensor:
+    *outer, depth = indices.shape
+    if not isinstance(depth, int) or batch + depth > x.rank or batch > len(outer):
+        raise Error(f"indices of {list(indices.shape)} do not fit data of {list(x.shape)}")
+
+    def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
+        chosen = (
+            from_front(s.load(1, [*index[: len(outer)], s.size(part)]), x.shape[batch + part])
+            for part in range(depth)
+        )
+        return s.load(0, [*index[:batch], *chosen, *index[len(outer) :]], checked=True)
+
+    return b.generate((*outer, *x.shape[batch + depth :]), x.dtype, body, [x, indices], "gather")
+
+
+def scatter_elements(
+    b: Builder, x: Tensor, indices: Tensor, updates: Tensor, axis: int, reduction: str
+) -> Tensor:
+    """With a reduction, each element looks through its updates in order, so results repeat."""
+    plain = b.scatter(x, indices, updates, axis)
+    if reduction == "none":
+        return plain
+    if reduction == "mean":
+        wide = x.dtype.compute if x.dtype.is_float else dtypes.integer(64, x.dtype.kind == "signed")
+        total = scatter_elements(
+            b, b.convert(x, wide), indices, b.convert(updates, wide), axis, "add"
+        )
+        ones = b.full(x.shape, 1, wide), indices, b.full(updates.shape, 1, wide)
+        count = scatter_elements(b, *ones, axis, "add")
+        if not wide.is_float:
+            total = total - (b.apply("rem", total, count) < 0).select(count - 1, 0)
+        return b.convert(total / count, x.dtype)
+    logical = {"add": "or", "mul": "and", "max": "or", "min": "and"}
+    if reduction not in logical:
+        raise Error(f"{reduction!r} is not a reduction")
+    function = logical[reduction] if x.dtype is dtypes.boolean else reduction
+
+    def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
+        def combine(step: Scalar, so_far: Scalar) -> list[Scalar]:
+            at = replaced(index, axis, step)
+            hit = s.load(1, at).eq(index[axis])
+            for other, (few, many) in enumerate(zip(indices.shape, x.shape)):
+                if other != axis and few != many:
+                    hit = hit & (index[other] < s.size(few))
+            return [hit.select(s.apply(function, so_far, s.load(2, at)), so_far)]
+
+        return s.repeat(indices.shape[axis], [s.load(0, index)], combine)[0]
+
+    checked = b.gather(b.arange(x.shape[axis], INDEX), indices)
+    return b.generate(x.shape, x.dtype, body, [x, checked, updates], "scatter")
+
+
+def scatter_nd(b: Builder, x: Tensor, indices: Tensor, updates: Tensor, reduction: str) -> Tensor:
+    depth = expr.upper(indices.shape[-1])
+    rows, width = expr.product(x.shape[:depth]), expr.product(x.shape[depth:])
+    count = expr.product(indices.shape[:-1])
+    numbers = gather_nd(b, b.reshape(b.arange(rows, INDEX), x.shape[:depth]), indices, 0)
+    numbers = b.broadcast(b.reshape(numbers, (count, 1)), (count, width))
+    table, updates = b.reshape(x, (rows, width)), b.reshape(updates, (count, width))
+    return b.reshape(scatter_elements(b, table, numbers, updates, 0, reduction), x.shape)
+
+
+def one_hot(
+    b: Builder, indices: Tensor, depth: Dim, values: Tensor, axis: int, wraps: bool
+) -> Tensor:
+    """``values`` holds off, then on. If ``wraps``, negative indices count from the end."""
+
+    def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
+        chosen = s.load(0, index[:axis] + index[axis + 1 :]).to(dtypes.i64)
+        chosen = from_front(chosen, depth) if wraps else chosen
+        return s.load(1, [chosen.eq(index[axis].to(dtypes.i64)).to(INDEX)])
+
+    shape = (*indices.shape[:axis], depth, *indices.shape[axis:])
+    return b.generate(shape, values.dtype, body, [indices, values], "one_hot")
+
+
+def reverse_sequence(b: Builder, x: Tensor, lengths: Tensor, batch: int, time: int) -> Tensor:
+    def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
+        length, step = s.load(1, [index[batch]]), index[time].to(lengths.dtype)
+        source = (step < length).select(length - 1 - step, step)
+        return s.load(0, replaced(index, time, source), checked=True)
+
+    return b.generate(x.shape, x.dtype, body, [x, lengths], "reverse")

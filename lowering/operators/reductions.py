@@ -1,0 +1,140 @@
+"""Reductions, running totals and sorting along axes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ...dialects.builder import Tensor
+from ...dialects.layers import Builder, within
+from ...dialects.scalar import INDEX, Scalar, ScalarBuilder
+from ...errors import Error
+from ...runtime import dtypes, expr
+from ...runtime.expr import Dim
+from .indexing import gather_elements, replaced
+
+_SCAN_RADIX = 16
+
+
+def reduce_function(
+    b: Builder, x: Tensor, kind: str, axes: Sequence[int] | None, keep: bool
+) -> Tensor:
+    """``kind`` is L1, L2, SumSquare, LogSum or LogSumExp."""
+
+    def total(terms: Tensor) -> Tensor:
+        return b.reduce(terms, "sum", axes, keep)
+
+    dtype = x.dtype
+    exact = dtype.is_float or kind in ("L1", "SumSquare")
+    x = b.convert(x, dtype.compute if exact else dtypes.f64)
+    match kind:
+        case "L1":
+            result = total(abs(x))
+        case "L2":
+            result = total(x * x).apply("sqrt")
+        case "SumSquare":
+            result = total(x * x)
+        case "LogSum":
+            result = total(x).apply("log")
+        case _:
+            peak = b.reduce(x, "max", axes)
+            peak = (abs(peak) < np.inf).select(peak, 0)
+            result = total((x - peak).apply("exp")).apply("log")
+            result = result + b.reshape(peak, result.shape)
+    return b.convert(result, dtype)
+
+
+def position_of_extreme(b: Builder, x: Tensor, kind: str, axis: int, last: bool = False) -> Tensor:
+    """Where along an axis the ``max`` or ``min`` is. As in NumPy, a NaN wins."""
+
+    def candidate(element: Scalar, extreme: Scalar, position: Scalar) -> Scalar:
+        hit = element.eq(extreme) | element.ne(element)
+        return hit.select(position, -1 if last else INDEX.limits[1])
+
+    positions = b.along(b.arange(x.shape[axis], INDEX), axis, x.rank)
+    candidates = b.map(candidate, x, b.reduce(x, kind, [axis]), positions, dtype=INDEX)
+    return b.reduce(candidates, "max" if last else "min", [axis])
+
+
+def _log_add_exp(x: Scalar, y: Scalar) -> Scalar:
+    return x.max(y) + x.eq(y).select(0, -abs(x - y)).apply("exp").apply("log1p")
+
+
+SCANS: dict[str, tuple[Callable[[Scalar, Scalar], Scalar], float]] = {
+    "CumSum": (Scalar.__add__, 0),
+    "CumProd": (Scalar.__mul__, 1),
+    "LogCumSumExp": (_log_add_exp, -np.inf),
+}
+"""How each combines two elements, and the value that changes nothing."""
+
+
+def running_total(
+    b: Builder, x: Tensor, kind: str, axis: int, exclusive: bool, reverse: bool
+) -> Tensor:
+    """Each pass combines several elements, each of which stands for what the last pass covered."""
+    dtype, extent, direction = x.dtype, x.shape[axis], 1 if reverse else -1
+    function, neutral = SCANS[kind]
+    covered, skipped = 1, int(exclusive)
+    while True:
+        count = min(_SCAN_RADIX, -(-expr.upper(extent) // covered))
+
+        def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
+            def combine(step: Scalar, so_far: Scalar) -> list[Scalar]:
+                at = index[axis] + (step * covered + skipped) * direction
+                element = within(at, extent).select(s.load(0, replaced(index, axis, at)), neutral)
+                return [function(so_far, element)]
+
+            return s.repeat(count, [s.constant(neutral, dtype)], combine)[0]
+
+        done = covered * count >= expr.upper(extent)
+        x = b.generate(x.shape, dtype if done else dtype.compute, body, [x], "scan")
+        if done:
+            return x
+        covered, skipped = covered * count, 0
+
+
+def top_k(b: Builder, x: Tensor, count: Dim, axis: int, largest: bool) -> tuple[Tensor, Tensor]:
+    """The elements and their positions, best first. Equal ones keep their order."""
+    if expr.upper(count) < 0 or expr.lower(count - x.shape[axis]) > 0:
+        raise Error(f"cannot take {count} of {x.shape[axis]} elements")
+    order = b.broadcast(b.along(b.arange(x.shape[axis], INDEX), axis, x.rank), x.shape)
+    for level in range(max(expr.upper(x.shape[axis]) - 1, 0).bit_length()):
+        order = _merge_runs(b, x, order, axis, 1 << level, largest)
+    # Where sizes vary there may be too few elements. A gather notices, and a slice would not.
+    enough = expr.upper(count - x.shape[axis]) <= 0
+    best = b.slice(order, axis, 0, count) if enough else b.gather(order, b.arange(count), axis)
+    return gather_elements(b, x, best, axis), b.cast(best, dtypes.i64)
+
+
+def _merge_runs(b: Builder, x: Tensor, order: Tensor, axis: int, run: int, largest: bool) -> Tensor:
+    """A pass of a stable merge sort of positions, with NaN as the largest value.
+
+    Each place bisects for how many of the places before it are filled from the left run.
+    """
+
+    def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
+        def position(place: Scalar) -> Scalar:
+            return s.load(1, replaced(index, axis, place))
+
+        def overtakes(right: Scalar, left: Scalar) -> Scalar:
+            pair = [s.load(0, replaced(index, axis, position(place))) for place in (right, left)]
+            high, low = pair if largest else pair[::-1]
+            return (high > low) | high.ne(high) & low.eq(low)
+
+        place, extent = index[axis], s.size(x.shape[axis])
+        first = place - place % (2 * run)
+        middle, end = (first + run).min(extent), (first + 2 * run).min(extent)
+
+        def bisect(_: Scalar, low: Scalar, high: Scalar) -> list[Scalar]:
+            left = low + (high - low) / 2
+            stop = (low >= high) | overtakes(middle + place - left - 1, left)
+            return [stop.select(low, left + 1), stop.select(left, high)]
+
+        bounds = first.max(place - (end - middle)), place.min(middle)
+        left, _ = s.repeat(run.bit_length(), bounds, bisect)
+        right = middle + place - left
+        from_right = (right < end) & ((left >= middle) | overtakes(right, left))
+        return position(from_right.select(right, left))
+
+    return b.generate(x.shape, INDEX, body, [x, order], "sort")
