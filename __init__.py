@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from .errors import Error, UnsupportedError
+from .runtime import lifetimes as _lifetimes  # noqa: F401  # pyright: ignore[reportUnusedImport]
 from .runtime.drivers import announce_intel_runtime
 
 if TYPE_CHECKING:

@@ -73,23 +73,24 @@ def compile(
     vendor and tuning, and ``target`` stands in for the device's own description.
     """
     from .model import Model
-    from .runtime import devices
+    from .runtime import devices, lifetimes
 
     opened = open_source(source)
     sizes, pins, names = checked_interface(shapes, layouts, outputs)
     precision, features = checked_precision(precision), checked_features(disable)
     chosen = None if target is None else pipeline.resolve_target(target)
     cores = checked_threads(threads)
-    used = devices.new_queue(device) if queue is None else devices.checked_queue(queue)
 
     def load(sizes: Mapping[str, Any]) -> Executable:
         return _load(
             lambda: opened.build(sizes, pins, names), used, chosen, precision, features, cores
         )
 
-    if isinstance(opened, ModuleSource) or not free_dimensions(opened.inputs, sizes):
-        return Model(used, load(sizes))
-    return Model(used, Specialiser(opened, sizes, pins, names, load))
+    with lifetimes.using_drivers():
+        used = devices.new_queue(device) if queue is None else devices.checked_queue(queue)
+        if isinstance(opened, ModuleSource) or not free_dimensions(opened.inputs, sizes):
+            return Model(used, load(sizes))
+        return Model(used, Specialiser(opened, sizes, pins, names, load))
 
 
 def _fallbacks(target: Target) -> Iterator[Target]:

@@ -120,6 +120,7 @@ class _Exporter:
                 "peak_live_bytes": program.peak_live_bytes.data,
                 "buffers": _buffers(ops, nodes),
             },
+            cores=self._cores,
         )
 
     def _ports(self, kind: type[buf.InputOp | buf.OutputOp]) -> list[Port]:
@@ -202,7 +203,7 @@ def _bundle(places: dict[buf.ConstantOp, int], size: int) -> Constant:
             whole[offset : offset + data.size] = data
         return whole
 
-    return Constant(tuple((offset, part.key) for offset, part in parts), pack)
+    return Constant(tuple((offset, part.key) for offset, part in parts), pack, size)
 
 
 def _pack(blob: Blob, tensor: nn.TensorInfo) -> Array:
@@ -212,9 +213,8 @@ def _pack(blob: Blob, tensor: nn.TensorInfo) -> Array:
 
 def _constant(op: buf.ConstantOp) -> Constant:
     blob, tensor = op.data.data, buf.held(op.result)
-    return Constant(
-        (blob.digest, tensor.dtype.name, str(tensor.physical)), partial(_pack, blob, tensor)
-    )
+    key = blob.digest, tensor.dtype.name, str(tensor.physical)
+    return Constant(key, partial(_pack, blob, tensor), tensor.bytes)
 
 
 def _json_shape(shape: Dims) -> list[int | str]:

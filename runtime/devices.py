@@ -13,6 +13,7 @@ from weakref import WeakValueDictionary
 import pyopencl as cl
 
 from ..errors import Error, UnsupportedError
+from . import lifetimes
 from .target import TARGETS, Target
 
 HOW_TO_GET_ONE = (
@@ -56,6 +57,7 @@ residents: WeakValueDictionary[tuple[cl.Context, Hashable], Resident] = WeakValu
 
 @cache
 def _found() -> tuple[Device, ...]:
+    lifetimes.note_drivers_started()
     try:
         platforms = cl.get_platforms()
     except cl.Error:
@@ -127,7 +129,10 @@ def checked_queue(queue: object) -> cl.CommandQueue:
 
 @cache
 def _context(device: Device) -> cl.Context:
-    return cl.Context([device.handle])
+    """All models on a device share it. Intel's runtime frees one that its objects still use."""
+    context = cl.Context([device.handle])
+    lifetimes.keep_for_ever(context)
+    return context
 
 
 def runs_chains(device: cl.Device) -> bool:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import copy
+import math
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pyopencl as cl
@@ -86,23 +89,57 @@ class _Sequence:
         return self._busy[-1].enqueue(self._queue) if self._busy else None
 
 
+def _require_buffer(size: int, device: cl.Device) -> None:
+    if size > (most := device.max_mem_alloc_size):
+        raise Error(f"the model needs a buffer of {size:,} bytes, and the device allows {most:,}")
+
+
+def _require_room(plan: Plan, device: cl.Device) -> None:
+    """Before anything is packed or built. Drivers fail late, or take the host's memory."""
+    ports = (*plan.inputs, *plan.outputs)
+    sizes = [
+        plan.arena_bytes,
+        *{constant.key: constant.size for constant in plan.constants}.values(),
+        *(initial.nbytes for initial in plan.state.values()),
+        *(math.prod(map(expr.lower, port.shape)) * port.type.size for port in ports),
+    ]
+    _require_buffer(max(sizes), device)
+    if (total := sum(sizes)) > (most := device.global_mem_size):
+        raise Error(f"the model needs {total:,} bytes of memory, and the device has {most:,}")
+
+
 class Executable:
-    """Not for two threads at a time."""
+    """What one run in flight needs. Not for two threads at a time; see ``sibling``."""
 
     def __init__(self, plan: Plan, queue: cl.CommandQueue) -> None:
         self.plan, self.queue = plan, queue
         self._context = queue.context
+        _require_room(plan, queue.device)
         self._constants = [self._resident(constant) for constant in plan.constants]
         self._memory: dict[Region, list[cl.Buffer]] = {
             "constant": [resident.buffer for resident in self._constants],
             "state": [self._upload(initial) for initial in plan.state.values()],
+        }
+        programs = build_all(self._context, queue.device, plan.programs)
+        self._programs = {name: each for each in programs for name in each.kernel_names.split(";")}
+        self._equip()
+
+    def sibling(self, queue: cl.CommandQueue) -> Self:
+        """One for another thread, with the same programs, weights and state."""
+        other = copy.copy(self)
+        other.queue = queue
+        other._equip()
+        return other
+
+    def _equip(self) -> None:
+        """Makes all that a run changes, other than state."""
+        plan = self.plan
+        self._memory = self._memory | {
             "arena": [self.allocate(plan.arena_bytes)],
             "faults": [self._upload(np.zeros(len(plan.checked), np.int32))],
             "counters": [self._upload(np.zeros(plan.counter_bytes, np.uint8))],
         }
-        self._faults = pinned_bytes(queue, 4 * len(plan.checked)).view(np.int32)
-        programs = build_all(self._context, queue.device, plan.programs)
-        self._programs = {name: each for each in programs for name in each.kernel_names.split(";")}
+        self._faults = pinned_bytes(self.queue, 4 * len(plan.checked)).view(np.int32)
         self._whole = _Sequence(self, plan.launches)
         self._by_node: list[_Sequence] = []
         self._bound: tuple[Sequence[Binding], Mapping[str, int]] = (), {}
@@ -111,10 +148,7 @@ class Executable:
         return cl.Kernel(self._programs[name], name)
 
     def allocate(self, size: int) -> cl.Buffer:
-        if size > (most := self.queue.device.max_mem_alloc_size):
-            raise Error(
-                f"the model needs a buffer of {size:,} bytes, and the device allows {most:,}"
-            )
+        _require_buffer(size, self.queue.device)
         return cl.Buffer(self._context, cl.mem_flags.READ_WRITE, max(size, ALIGNMENT))
 
     def memory(self, region: Region, number: int = 0) -> cl.Buffer:

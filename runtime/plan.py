@@ -47,6 +47,8 @@ class Constant:
     key: Hashable
     """Equal for equal bytes, so that models can share a copy on the device."""
     pack: Callable[[], Array]
+    size: int
+    """In bytes."""
 
 
 @dataclass(frozen=True)
@@ -67,3 +69,5 @@ class Plan:
     """For each word of the faults region, the node that sets it."""
     summary: Mapping[str, Any]
     """The rest of the report."""
+    cores: int | None = None
+    """The most cores that a launch takes, if that is limited."""

@@ -16,6 +16,7 @@ import pyopencl as cl
 
 from ..errors import Error
 from .cache import cache_folder, replacing
+from .lifetimes import side_by_side
 from .plan import LATE_PTX
 
 _DIGEST_BYTES = 32
@@ -42,7 +43,7 @@ def build_all(context: cl.Context, device: cl.Device, sources: Sequence[str]) ->
         # Some drivers log every successful build.
         warnings.simplefilter("ignore", cl.CompilerWarning)
         try:
-            return list(pool.map(build, sources))
+            return side_by_side(pool, build, sources)
         except cl.Error as error:
             raise BuildError(f"{device.name} cannot build the kernels: {error}") from error
 

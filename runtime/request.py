@@ -53,6 +53,8 @@ class Request:
         self._plan = executable.plan
         self._staging: dict[int, cl.Buffer] = {}
         self._pool = cl_tools.MemoryPool(cl_tools.ImmediateAllocator(self._queue))
+        # Results keep the pool alive, and it should keep no more than them.
+        weakref.finalize(self, self._pool.stop_holding).atexit = False
         self._shapes: list[tuple[int, ...]] | None = None
         self._sizes: dict[str, int] = {}
         self._output_shapes: list[tuple[int, ...]] = []
@@ -85,7 +87,7 @@ class Request:
         ports = (*plan.inputs, *plan.outputs)
         bindings = [self._binding(*entry) for entry in enumerate(zip(ports, (*arrays, *results)))]
         if out:
-            self._require_separate([*arrays, *results], bindings)
+            self._require_separate([*arrays, *results])
         # Held until the launches are enqueued, since dropping one waits for its copy.
         uploads: list[cl.Event] = []
         for slot, (array, (buffer, _)) in enumerate(zip(arrays, bindings)):
@@ -158,11 +160,25 @@ class Request:
             cl.enqueue_barrier(self._queue, wait_for=array.events)
         return array.base_data, array.offset
 
-    def _require_separate(self, arrays: Sequence[Any], bindings: Sequence[Binding]) -> None:
-        ports = (*self._plan.inputs, *self._plan.outputs)
-        for written in range(len(self._plan.inputs), len(arrays)):
-            for other in range(written):
-                (a, start), (b, other_start) = bindings[written], bindings[other]
-                near = -arrays[written].nbytes < start - other_start < arrays[other].nbytes
-                if a == b and near:
+    def _require_separate(self, arrays: Sequence[Any]) -> None:
+        """Host inputs are copied before anything is written, so an output may be one of them."""
+        ports, inputs = (*self._plan.inputs, *self._plan.outputs), len(self._plan.inputs)
+        spans = list(map(_span, arrays))
+        for written in range(inputs, len(arrays)):
+            memory, start, end = spans[written]
+            for other in range(0 if is_on_device(arrays[written]) else inputs, written):
+                other_memory, other_start, other_end = spans[other]
+                if memory == other_memory and max(start, other_start) < min(end, other_end):
                     raise Error(f"output {ports[written].name!r} overlaps {ports[other].name!r}")
+
+
+def _span(array: Any) -> tuple[object, int, int]:
+    """The memory that a dense array lies in, and its first and last bytes there."""
+    if not is_on_device(array):
+        memory, start = "host", array.ctypes.data
+    elif not isinstance(data := array.base_data, cl.MemoryObjectHolder):
+        memory, start = "shared", (data.svm_ptr + array.offset if array.size else 0)
+    else:
+        whole: Any = data.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT) or data
+        memory, start = whole.int_ptr, data.get_info(cl.mem_info.OFFSET) + array.offset
+    return memory, start, start + array.nbytes

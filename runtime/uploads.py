@@ -8,6 +8,7 @@ import numpy as np
 import pyopencl as cl
 
 from .dtypes import Array
+from .lifetimes import side_by_side
 
 _PIECE_BYTES = 2 << 20
 _THREADS = 4
@@ -45,4 +46,4 @@ class Uploader:
             np.copyto(pinned, part)
             return cl.enqueue_copy(self._queue, buffer, pinned, dst_offset=start, is_blocking=False)
 
-        return list(self._threads.map(send, range(0, data.size, _PIECE_BYTES)))
+        return side_by_side(self._threads, send, range(0, data.size, _PIECE_BYTES))
