@@ -16,6 +16,8 @@ from clathe.dialects.nn.base import concrete
 from clathe.runtime.devices import select
 from clathe.runtime.signature import bind_sizes
 from clathe.runtime.target import Target
+from clathe.tools import testing
+from clathe.tools.comparison import finite_magnitudes
 from xdsl.dialects.builtin import ModuleOp
 
 Arrays = Mapping[str, np.ndarray]
@@ -73,13 +75,8 @@ def dirty_arena(model: clathe.Model) -> None:
 
 
 def assert_close(actual: np.ndarray, expected: np.ndarray, tolerance: float, name: str) -> None:
-    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), name
-    if expected.dtype.kind in "biu":
-        np.testing.assert_array_equal(actual, expected, name)
-        return
-    actual, expected = actual.astype(float), expected.astype(float)
-    scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
-    np.testing.assert_allclose(actual, expected, 0, tolerance * scale, err_msg=name)
+    scale = finite_magnitudes(expected).max(initial=1)
+    testing.assert_close(actual, expected, absolute=tolerance * scale, name=name)
 
 
 def check(

@@ -16,6 +16,7 @@ import onnxruntime
 from clathe.dialects import nn
 from clathe.dialects.interpreter import Interpreter
 from clathe.lowering.onnx import read_model
+from clathe.tools.testing import assert_close
 from onnx.backend.test.case.test_case import TestCase
 from onnx.backend.test.loader import load_model_tests
 from onnx.reference import ReferenceEvaluator
@@ -87,14 +88,10 @@ def check_case(case: TestCase, engine: Engine) -> None:
 
 
 def assert_matches(actual: np.ndarray, expected: np.ndarray, rtol: float, atol: float) -> None:
-    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-    if expected.dtype.kind in "biu":
-        np.testing.assert_array_equal(actual, expected)
-        return
     if expected.dtype.name == "bfloat16":
         # The rule of onnx's own runner: two units in the last place.
         rtol = max(rtol, 2**-6)
-    np.testing.assert_allclose(actual.astype(float), expected.astype(float), rtol, atol)
+    assert_close(actual, expected, absolute=atol, relative=rtol)
 
 
 def _run_with_constants(model: onnx.ModelProto, feeds: Arrays, engine: Engine) -> Arrays:

@@ -29,24 +29,42 @@ class Difference:
         return self.error > tolerance
 
 
+def gaps_between(actual: Array, expected: Array) -> Array:
+    """Absolute differences in f64: infinite for any change to an integer, an infinity or a NaN."""
+    if not dtype_of(expected.dtype).is_float:
+        return np.where(actual == expected, 0.0, math.inf)
+    with np.errstate(all="ignore"):
+        got, wanted = actual.astype(np.float64), expected.astype(np.float64)
+        same = (got == wanted) | (np.isnan(got) & np.isnan(wanted))
+        gaps = np.abs(got - wanted)
+    return np.where(same, 0.0, np.where(np.isnan(gaps), math.inf, gaps))
+
+
+def finite_magnitudes(array: Array) -> Array:
+    """In f64, with 0 for an infinity or a NaN."""
+    with np.errstate(invalid="ignore"):
+        wide = array.astype(np.float64)
+    return np.where(np.isfinite(wide), np.abs(wide), 0.0)
+
+
+def worst_element(actual: Array, expected: Array, badness: Array) -> tuple[tuple[int, ...], str]:
+    """Where ``badness`` is greatest, and what the two arrays hold there."""
+    index = tuple(map(int, np.unravel_index(badness.argmax(), badness.shape)))
+    return index, f"at {list(index)}: {actual[index]!s}, and the reference has {expected[index]!s}"
+
+
 def compare(actual: Array, expected: Array) -> Difference:
     if actual.shape != expected.shape:
         return Difference(math.inf, f"shape {list(actual.shape)}, not {list(expected.shape)}")
-    is_float = dtype_of(expected.dtype).is_float
+    gaps = gaps_between(actual, expected)
+    if not gaps.any():
+        return Difference(0.0)
+    finite = finite_magnitudes(expected)
+    # Where the reference is all zeros, the error is absolute.
+    scale = float(finite.max()) or 1.0
     with np.errstate(all="ignore"):
-        got, wanted = (x.astype(np.float64) if is_float else x for x in (actual, expected))
-        same = (got == wanted) | (np.isnan(got) & np.isnan(wanted))
-        if same.all():
-            return Difference(0.0)
-        gaps = np.where(same, 0.0, np.abs(got - wanted) if is_float else math.inf)
-        gaps[np.isnan(gaps)] = math.inf
-        finite = np.abs(np.where(np.isfinite(wanted), wanted, 0), dtype=np.float64)
-        # Where the reference is all zeros, the error is absolute.
-        scale = float(finite.max()) or 1.0
         spread = np.linalg.norm(gaps / scale) / max(float(np.linalg.norm(finite / scale)), 1.0)
-    index = tuple(map(int, np.unravel_index(gaps.argmax(), gaps.shape)))
-    shown = (f"{x[index]:.8g}" if is_float else x[index] for x in (got, wanted))
-    worst = f"at {list(index)}: " + "{}, and the reference has {}".format(*shown)
+    index, worst = worst_element(actual, expected, gaps)
     return Difference(max(float(spread), float(gaps[index]) / scale), worst)
 
 
