@@ -11,10 +11,12 @@ import numpy as np
 from ..errors import Error, UnsupportedError
 from ..runtime import dtypes, expr
 from ..runtime.dtypes import Array
-from ..runtime.expr import Dim, Dims
+from ..runtime.expr import Dim
 from . import nn
-from .builder import CoreBuilder, Operand, Tensor, TypeLike, as_dims, positive_axis
-from .scalar import INDEX, Scalar, ScalarBuilder
+from .builder import Operand, Tensor, TypeLike, as_dims, positive_axis
+from .nn.windows import rounded_quotient
+from .resampling import Resampling
+from .scalar import INDEX, Scalar, ScalarBuilder, within
 
 Spatial = int | Sequence[int]
 Padding = int | Sequence[Dim]
@@ -37,7 +39,7 @@ def _window(x: Tensor, strides: Spatial, pads: Padding, dilations: Spatial) -> d
     }
 
 
-class Builder(CoreBuilder):
+class Builder(Resampling):
     """Builds an nn module from Python. Images are ordered batch, channels, space.
 
     b = Builder()
@@ -153,14 +155,19 @@ class Builder(CoreBuilder):
         self,
         x: Tensor,
         kind: str,
-        window: Spatial,
+        window: Spatial | None = None,
         *,
         strides: Spatial = 1,
         pads: Padding = 0,
         dilations: Spatial = 1,
         ceil: bool = False,
     ) -> Tensor:
-        """``kind`` is ``max``, ``mean``, or ``padded_mean``, which counts the padding."""
+        """``kind`` is ``max``, ``mean`` or ``l2``; ``padded_mean`` and ``padded_l2`` count the
+        padding. With no ``window``, each channel is pooled whole."""
+        if window is None:
+            if np.any(np.not_equal(pads, 0)):
+                raise Error("pooling with no window takes no padding")
+            return self._pool_whole(x, kind)
         options, taps = _window(x, strides, pads, dilations), _spatial(window, x.rank - 2)
         overhang: list[Dim] = []
         steps = _spatial(dilations, x.rank - 2)
@@ -173,6 +180,22 @@ class Builder(CoreBuilder):
             overhang.append(last * stride - room)
         extra = tuple(overhang) if ceil and set(overhang) != {0} else None
         return self.emit(nn.PoolOp, [x], kind=kind, window=taps, overhang=extra, **options)
+
+    def _pool_whole(self, x: Tensor, kind: str) -> Tensor:
+        """As a reduction, whose kernels share one window among many lanes."""
+        if problem := nn.PoolOp.refusal(kind, x.dtype):
+            raise Error(problem)
+        axes = range(2, x.rank)
+        if kind == "max":
+            return self.reduce(x, "max", axes)
+        if not x.dtype.is_float:
+            total = self.reduce(self.cast(x, dtypes.i64), "sum", axes)
+            count = self.dimensions([expr.product(x.shape[2:])])
+            return self.cast(rounded_quotient(total, count), x.dtype)
+        if kind.endswith("mean"):
+            return self.reduce(x, "mean", axes)
+        wide = self.convert(x, x.dtype.compute)
+        return self.convert(self.reduce(wide * wide, "mean", axes).apply("sqrt"), x.dtype)
 
     def max_pool_indices(self, pooled: Tensor) -> Tensor:
         """For a result of max pooling, the row-major position in the input of each maximum."""
@@ -290,93 +313,8 @@ class Builder(CoreBuilder):
         fill = [self.reshape(self.tensor(value, x.dtype), ())] if mode == "constant" else []
         return self.generate(shape, x.dtype, body, [x, *fill], "pad")
 
-    def resize(
-        self,
-        x: Tensor,
-        shape: Sequence[Dim],
-        mode: str = "nearest",
-        *,
-        coordinates: str = "half_pixel",
-        rounding: str = "round_prefer_floor",
-        scales: Sequence[float] | None = None,
-    ) -> Tensor:
-        """``nearest`` or ``linear`` resampling, with ONNX's names for the conventions.
-
-        ``scales`` are the exact factors, where ``shape`` holds them rounded.
-        """
-        if mode not in ("nearest", "linear") or (mode == "linear" and not x.dtype.is_float):
-            raise UnsupportedError(f"{mode} resizing of {x.dtype} is not supported")
-        dims: Dims = as_dims(shape)
-        if len(dims) != x.rank:
-            raise Error(f"cannot resize {list(x.shape)} to {list(dims)}")
-
-        def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
-            def sample(at: list[Scalar]) -> Scalar:
-                axis = len(at)
-                if axis == x.rank:
-                    return s.load(0, at)
-                if axis not in places:
-                    return sample([*at, index[axis]])
-                if mode == "nearest":
-                    return sample([*at, nearest_position(places[axis], rounding).to(INDEX)])
-                below = places[axis].apply("floor")
-                first = below.to(INDEX)
-                low, high = sample([*at, first]), sample([*at, first + 1])
-                share = (places[axis] - below).to(low.dtype)
-                return low * (1 - share) + high * share
-
-            places: dict[int, Scalar] = {}
-            for axis, (old, new) in enumerate(zip(x.shape, dims)):
-                if old != new or (scales and scales[axis] != 1):
-                    a, b = s.size(old, dtypes.f32), s.size(new, dtypes.f32)
-                    scale = s.constant(scales[axis], dtypes.f32) if scales else b / a
-                    place = source_position(index[axis].to(dtypes.f32), a, b, scale, coordinates)
-                    places[axis] = place.max(0).min(a - 1)
-            return sample([])
-
-        return self.generate(dims, x.dtype, body, [x], "resize")
-
 
 def from_front(position: Scalar, extent: Dim) -> Scalar:
     """A position that may count from the end, as one that counts from the front."""
     position = position if position.dtype.bits >= INDEX.bits else position.to(INDEX)
     return (position < 0).select(position + position.builder.size(extent, position.dtype), position)
-
-
-def within(position: Scalar, extent: Dim) -> Scalar:
-    return (position >= 0) & (position < position.builder.size(extent, position.dtype))
-
-
-def source_position(at: Scalar, old: Scalar, new: Scalar, scale: Scalar, rule: str) -> Scalar:
-    """Where in an axis of ``old`` elements the element ``at`` of the resized axis lies."""
-    match rule:
-        case "half_pixel":
-            return (at + 0.5) / scale - 0.5
-        case "half_pixel_symmetric":
-            return old / 2 * (1 - new / (scale * old)) + (at + 0.5) / scale - 0.5
-        case "pytorch_half_pixel":
-            return (new > 1).select((at + 0.5) / scale - 0.5, 0)
-        case "align_corners":
-            return (new > 1).select(at * (old - 1) / (new - 1), 0)
-        case "asymmetric":
-            return at / scale
-        case "tf_half_pixel_for_nn":
-            return (at + 0.5) / scale
-        case _:
-            raise UnsupportedError(f"resizing with {rule!r} coordinates is not supported")
-
-
-def nearest_position(position: Scalar, rule: str) -> Scalar:
-    # A device may divide a few units in the last place off, which must not decide a tie.
-    slack = position * 2**-21 + 2**-21
-    match rule:
-        case "round_prefer_floor":
-            return (position - 0.5 - slack).apply("ceil")
-        case "round_prefer_ceil":
-            return (position + 0.5 + slack).apply("floor")
-        case "floor":
-            return (position + slack).apply("floor")
-        case "ceil":
-            return (position - slack).apply("ceil")
-        case _:
-            raise UnsupportedError(f"rounding by {rule!r} is not supported")

@@ -249,3 +249,7 @@ class ScalarBuilder:
             Scalar(self, self._block.insert_arg(scalar_type(kind.compute), position), kind.compute)
             for position, kind in enumerate(kinds)
         ]
+
+
+def within(position: Scalar, extent: Dim) -> Scalar:
+    return (position >= 0) & (position < position.builder.size(extent, position.dtype))

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 from xdsl.irdl import (
@@ -17,12 +18,16 @@ from xdsl.irdl import (
 )
 from xdsl.traits import Pure
 
-from ...runtime import expr
-from ...runtime.dtypes import Array
+from ...runtime import dtypes, expr
+from ...runtime.dtypes import Array, DType
 from ...runtime.expr import Dim, Dims
 from ..attributes import DimsAttr, IntAttr, IntsAttr, TensorType, TextAttr, info
+from ..operators import Operators
 from ..plain_op import require
 from .base import Sizes, TensorOp, concrete, require_one_compute_type
+
+_POOLINGS = ("max", "mean", "padded_mean", "l2", "padded_l2")
+_Number = TypeVar("_Number", bound=Operators)
 
 
 class WindowOp(TensorOp):
@@ -147,8 +152,10 @@ class PoolOp(WindowOp):
 
         %y = nn.pool %x strides=[2, 2] before=[0, 0] after=[0, 0] kind="max" window=[2, 2] : ...
 
-    ``kind`` is ``max``, ``mean`` (over the elements inside the input) or ``padded_mean`` (padding
-    counts too). ``overhang`` is further room at the end that never counts, for rounding up.
+    ``kind`` is ``max``, ``mean`` or ``l2`` (the root of the mean square) over the elements inside
+    the input. In ``padded_mean`` and ``padded_l2`` the padding counts too. ``overhang`` is further
+    room at the end that never counts, for rounding up. A mean of integers is rounded to the
+    nearest, and a tie away from zero.
     """
 
     name = "nn.pool"
@@ -162,8 +169,36 @@ class PoolOp(WindowOp):
     def taps(self) -> tuple[int, ...]:
         return self.window.data
 
+    @property
+    def function(self) -> str:
+        return self.kind.data.removeprefix("padded_")
+
+    @property
+    def counts_padding(self) -> bool:
+        return self.function != self.kind.data
+
+    @property
+    def total_type(self) -> DType:
+        """What a window is combined in."""
+        dtype = self.info.dtype
+        if dtype.is_float or self.function == "max":
+            return dtype.compute
+        return dtypes.i32 if math.prod(self.taps) << dtype.bits < 2**31 else dtypes.i64
+
+    @staticmethod
+    def refusal(kind: str, dtype: DType) -> str | None:
+        """Why this kind of pooling cannot be applied to such elements."""
+        if kind not in _POOLINGS:
+            return f"unknown kind of pooling {kind!r}; use {', '.join(_POOLINGS)}"
+        if kind.endswith("l2") and not dtype.is_float:
+            return f"l2 pooling needs floats, not {dtype}"
+        if kind != "max" and dtype is dtypes.boolean:
+            return "a mean needs numbers, not bool"
+        return None
+
     def infer_shape(self) -> Dims:
-        require(self.kind.data in ("max", "mean", "padded_mean"), "unknown kind of pooling")
+        problem = self.refusal(self.kind.data, info(self.input).dtype)
+        require(not problem, problem or "")
         shape = info(self.input).shape
         extents = shape[2:]
         if self.overhang:
@@ -172,16 +207,25 @@ class PoolOp(WindowOp):
         return (*shape[:2], *self.spatial_shape(extents))
 
     def evaluate(self, operands: Sequence[Array], sizes: Sizes) -> Array:
-        dtype = self.info.dtype.compute
+        dtype = self.total_type
         x = operands[0].astype(dtype.numpy, copy=False)
         if self.kind.data == "max":
             lowest = -np.inf if dtype.is_float else dtype.limits[0]
             return np.max([window for _, window in self.windows(x, lowest, sizes)], axis=0)
         extents, before = x.shape[2:], None
-        if self.kind.data == "padded_mean":
+        if self.counts_padding:
             pads = zip(extents, self.before.data, self.after.data)
             extents = concrete(tuple(n + b + a for n, b, a in pads), sizes)
             before = (0,) * len(extents)
         ones = np.ones((1, 1, *extents), x.dtype)
         counts = np.sum([window for _, window in self.windows(ones, 0, sizes, before)], axis=0)
-        return np.sum([window for _, window in self.windows(x, 0, sizes)], axis=0) / counts
+        terms = x * x if self.function == "l2" else x
+        total = np.sum([window for _, window in self.windows(terms, 0, sizes)], axis=0)
+        if not dtype.is_float:
+            return np.sign(total) * ((abs(total) + counts // 2) // np.maximum(counts, 1))
+        return np.sqrt(total / counts) if self.function == "l2" else total / counts
+
+
+def rounded_quotient(total: _Number, count: _Number) -> _Number:
+    """Of signed integers: the nearest to ``total / count``, and at a tie the one away from zero."""
+    return (total + (total < 0).select(-count, count) / 2) / count

@@ -15,6 +15,7 @@ import numpy as np
 from ...dialects import nn
 from ...dialects.layout import Layout
 from ...dialects.nn.reductions import identity_of
+from ...dialects.nn.windows import rounded_quotient
 from ...runtime import dtypes, expr
 from ...runtime.expr import Dim, Dims
 from ...runtime.target import Target
@@ -210,18 +211,18 @@ def _inside_input(op: nn.WindowOp, positions: Sequence[Dim]) -> list[Dim]:
 
 
 def _window_element(body: Body, op: nn.WindowOp, index: Dims) -> Value:
-    k, dtype = body.k, op.info.dtype.compute
-    kind = op.kind.data if isinstance(op, nn.PoolOp) else "conv"
+    k, pool = body.k, op if isinstance(op, nn.PoolOp) else None
+    kind, dtype = (pool.function, pool.total_type) if pool else ("conv", op.info.dtype.compute)
     fill = identity_of("max" if kind == "max" else "add", dtype)
 
     def add_tap(total: Value, tap: Sequence[Dim]) -> Value:
         positions = op.positions(index[2:], tap)
         x = body.read_or(
             fill, op.operands[0], (*index[:2], *positions), _inside_input(op, positions)
-        )
+        ).to(dtype)
         if kind == "conv":
             return x.fma(body.read(op.operands[1], (index[1], 0, *tap)), total)
-        return total.max(x) if kind == "max" else total + x
+        return total.max(x) if kind == "max" else x.fma(x, total) if kind == "l2" else total + x
 
     total = k.constant(fill, dtype)
     if math.prod(op.taps) <= _UNROLLED_TAPS:
@@ -238,11 +239,14 @@ def _window_element(body: Body, op: nn.WindowOp, index: Dims) -> Value:
     starts = op.positions(index[2:], [0] * len(op.taps))
     for axis, (start, taps, step) in enumerate(zip(starts, op.taps, op.tap_steps)):
         lo, hi = 0, nn.info(op.operands[0]).shape[2 + axis]
-        if kind == "padded_mean":
+        if pool and pool.counts_padding:
             lo, hi = -op.before.data[axis], hi + op.after.data[axis]
         skipped = expr.maximum(expr.ceil_div(lo - start, step), 0)
-        count *= expr.minimum(expr.ceil_div(hi - start, step), taps) - skipped
-    return total / k.index_value(count).to(dtype)
+        count *= expr.maximum(expr.minimum(expr.ceil_div(hi - start, step), taps) - skipped, 0)
+    divisor = k.index_value(count).to(dtype)
+    if not dtype.is_float:
+        return rounded_quotient(total, divisor).to(op.info.dtype)
+    return (total / divisor).apply("sqrt") if kind == "l2" else total / divisor
 
 
 class Scatter(Generator):

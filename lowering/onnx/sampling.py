@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 
 from ...dialects.builder import Tensor
 from ...dialects.layers import Builder, within
+from ...dialects.resampling import cubic_weight
 from ...dialects.scalar import INDEX, Scalar, ScalarBuilder
 from ...errors import Error, UnsupportedError
 from ...runtime import expr
 from ...runtime.expr import Dim, Dims
 from .node import Node, converts
-from .resizing import cubic_weight
 from .windows import window_options
 
 Taps = Sequence[tuple[Scalar, Scalar]]
