@@ -14,7 +14,7 @@ from .lowering import pipeline
 from .lowering.options import checked_features, checked_interface, checked_precision
 from .lowering.sources import ModuleSource, open_source
 from .runtime.target import Target, checked_threads
-from .specialiser import Specialiser, free_dimensions
+from .specialiser import program_for
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -81,16 +81,14 @@ def compile(
     chosen = None if target is None else pipeline.resolve_target(target)
     cores = checked_threads(threads)
 
-    def load(sizes: Mapping[str, Any]) -> Executable:
-        return _load(
-            lambda: opened.build(sizes, pins, names), used, chosen, precision, features, cores
-        )
+    def load(build: Callable[[], ModuleOp]) -> Executable:
+        return _load(build, used, chosen, precision, features, cores)
 
     with lifetimes.using_drivers():
         used = devices.new_queue(device) if queue is None else devices.checked_queue(queue)
-        if isinstance(opened, ModuleSource) or not free_dimensions(opened.inputs, sizes):
-            return Model(used, load(sizes))
-        return Model(used, Specialiser(opened, sizes, pins, names, load))
+        if isinstance(opened, ModuleSource):
+            return Model(used, load(lambda: opened.build(sizes, pins, names)))
+        return Model(used, program_for(opened, sizes, pins, names, load))
 
 
 def _fallbacks(target: Target) -> Iterator[Target]:

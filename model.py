@@ -46,6 +46,11 @@ class Model:
         lifetimes.watch(self, queue)
 
     @property
+    def compilations(self) -> int:
+        """How often the model has been compiled."""
+        return 1 if self._variants is None else self._variants.compilations
+
+    @property
     def outputs(self) -> list[Port]:
         """Where shapes follow the inputs and only a run can tell them, those of the last run."""
         known = self._specialiser.outputs if self._specialiser else self._outputs

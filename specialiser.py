@@ -1,17 +1,26 @@
-"""Compiles an imported model anew for each size of the dimensions that ``shapes`` left free."""
+"""Compiles variants of an imported model, where only the inputs of a run tell its shapes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from xdsl.dialects.builtin import ModuleOp
+
+from .bounds import Axis, Bounds, Sizes
 from .dialects import nn
 from .dialects.interpreter import port
 from .dialects.layout import Layout
 from .errors import Error
+from .lowering.converters import ValueNeeded
 from .runtime import expr
+from .runtime.dtypes import Array
+from .runtime.expr import Dim, Dims
 from .runtime.signature import Port, bind_sizes
 
 if TYPE_CHECKING:
@@ -19,12 +28,15 @@ if TYPE_CHECKING:
     from .runtime.executable import Executable
     from .runtime.variants import Demand, Variant
 
-Sizes: TypeAlias = tuple[tuple[int | range, ...], ...]
-"""The logical shape of each input, with the ranges that the caller gave."""
+Load: TypeAlias = Callable[[Callable[[], ModuleOp]], "Executable"]
+"""Compiles the module that a function builds."""
 
 _ANY_SIZE = range(2**31)
 _PROBED_SIZES = (range(1, 2**20), range(1, 513), range(1, 65))
 """A model may import only up to some size, such as that of its table of positions."""
+_REMEMBERED_SIZES = 64
+_DECIDING_ELEMENTS = 64
+"""A larger input is data: fixing its value would move the model's arithmetic to the host."""
 
 
 def free_dimensions(inputs: Sequence[Port], shapes: Mapping[str, Any]) -> list[str]:
@@ -34,6 +46,25 @@ def free_dimensions(inputs: Sequence[Port], shapes: Mapping[str, Any]) -> list[s
     return list(dict.fromkeys(s for symbols in names.values() for s in symbols if s not in sized))
 
 
+def program_for(
+    source: ImportedModel,
+    shapes: Mapping[str, Any],
+    layouts: Mapping[str, str],
+    outputs: Sequence[str] | None,
+    load: Load,
+) -> Executable | Specialiser:
+    """The one executable of a model, if its shapes are known before it runs."""
+    if free_dimensions(source.inputs, shapes):
+        return Specialiser(source, shapes, layouts, outputs, load)
+    try:
+        return load(partial(source.build, shapes, layouts, outputs))
+    except ValueNeeded as needed:
+        specialiser = Specialiser(source, shapes, layouts, outputs, load)
+        if not specialiser.follow(needed, [tuple(map(expr.lower, p.shape)) for p in source.inputs]):
+            raise
+        return specialiser
+
+
 class Specialiser:
     def __init__(
         self,
@@ -41,14 +72,23 @@ class Specialiser:
         shapes: Mapping[str, Any],
         layouts: Mapping[str, str],
         outputs: Sequence[str] | None,
-        load: Callable[[Mapping[str, Any]], Executable],
+        load: Load,
     ) -> None:
-        """``load`` compiles the source for a ``shapes`` option that leaves nothing free."""
         self._source, self._shapes, self._layouts, self._load = source, shapes, layouts, load
         self._wanted = source.checked_outputs(layouts, outputs)
         self._free = free_dimensions(source.inputs, shapes)
         self._logical = source.input_shapes({**shapes, **dict.fromkeys(self._free, _ANY_SIZE)})
         self.inputs = list(map(self._passed, source.inputs, self._logical))
+        self._axes = {
+            (number, at): Axis(
+                var.name, f"{self.inputs[number].name}:{at}", None if var.name in self._free else n
+            )
+            for number, shape in enumerate(self._logical)
+            for at, n in enumerate(shape)
+            if (var := expr.as_variable(n))
+        }
+        self._compiled: deque[Sizes] = deque(maxlen=_REMEMBERED_SIZES)
+        self._deciding: list[str] = []
 
     @cached_property
     def outputs(self) -> list[Port] | None:
@@ -56,45 +96,76 @@ class Specialiser:
         for sizes in _PROBED_SIZES:
             with suppress(Error):
                 shapes = {**self._shapes, **dict.fromkeys(self._free, sizes)}
-                output = nn.graphs(self._source.build(shapes, self._layouts, self._wanted))[
-                    0
-                ].output
-                return list(map(port, output.names.data, output.declared))
+                (graph,) = nn.graphs(self._source.build(shapes, self._layouts, self._wanted))
+                return list(map(port, graph.output.names.data, graph.output.declared))
         declared = {p.name: p for p in self._source.outputs if p.name not in self._layouts}
         known = all(name in declared for name in self._wanted)
         return [declared[name] for name in self._wanted] if known else None
 
-    def sizes_for(self, shapes: Sequence[tuple[int, ...]]) -> Sizes:
-        """Equal for all inputs that one executable can run."""
-        # Each input on its own: exporters reuse a name for dimensions that differ.
-        bound = (bind_sizes([passed], [shape]) for passed, shape in zip(self.inputs, shapes))
-        return tuple(
-            tuple(self._size(extent, sizes) for extent in logical)
-            for logical, sizes in zip(self._logical, bound)
-        )
-
     def compile(self, demand: Demand) -> Variant[Executable]:
-        """A variant that fits the demand."""
+        """A variant that fits the demand. Not for two threads at a time."""
         from .runtime.variants import Variant
 
-        names, shapes = [passed.name for passed in self.inputs], demand.shapes
-        try:
-            executable = self._load(dict(zip(names, self.sizes_for(shapes))))
-            return Variant(executable.plan.inputs, {}, executable)
-        except Error as error:
+        # Each input on its own: exporters reuse a name for dimensions that differ.
+        bound = [bind_sizes([passed], [shape]) for passed, shape in zip(self.inputs, demand.shapes)]
+        sizes = tuple(bound[number][axis.name] for (number, _), axis in self._axes.items())
+        while True:
+            values = {name: demand.value(name).copy() for name in self._deciding}
             try:
-                bind_sizes(self.inputs, shapes)
-            except Error as disagreement:
-                raise Error(f"{disagreement}. As a result, {error}") from None
-            raise
+                executable = self._compile(sizes, values, demand.shapes)
+                return Variant(executable.plan.inputs, values, executable)
+            except ValueNeeded as needed:
+                if not self.follow(needed, demand.shapes):
+                    raise
 
-    def _size(self, extent: expr.Dim, sizes: Mapping[str, int]) -> int | range:
-        variable = expr.as_variable(extent)
-        if variable and variable.name not in self._free:
-            return range(variable.lo, variable.hi + 1)
-        return expr.evaluate(extent, sizes)
+    def follow(self, needed: ValueNeeded, shapes: Sequence[tuple[int, ...]]) -> bool:
+        """From now on, compile for the values of the inputs that decide a shape, if that helps."""
+        counts = {passed.name: math.prod(shape) for passed, shape in zip(self.inputs, shapes)}
+        names = [name for name in needed.inputs if name not in self._deciding]
+        if any(counts[name] > _DECIDING_ELEMENTS or name in self._layouts for name in names):
+            return False
+        self._deciding += names
+        return bool(names)
 
-    def _passed(self, declared: Port, shape: expr.Dims) -> Port:
+    def _compile(
+        self, sizes: Sizes, values: Mapping[str, Array], shapes: Sequence[tuple[int, ...]]
+    ) -> Executable:
+        build = partial(self._build, self._source.with_values(values), set(values), sizes)
+        bounds = Bounds(list(self._axes.values()), self._compiled, partial(_measure, build))
+        failure: Error | None = None
+        # A value such as Reshape's target may fit just one size of a range.
+        for dims in dict.fromkeys([*bounds.candidates(sizes), *([sizes] if values else [])]):
+            try:
+                executable = self._load(partial(build, dims))
+            except ValueNeeded:
+                raise
+            except Error as error:
+                failure = error if dims == bounds.exact(sizes) else failure
+                continue
+            self._compiled.append(sizes)
+            return executable
+        assert failure is not None
+        try:
+            bind_sizes(self.inputs, shapes)
+        except Error as disagreement:
+            raise Error(f"{disagreement}. As a result, {failure}") from None
+        if limit := bounds.exceeded(sizes):
+            (number, _), axis = list(self._axes.items())[limit[0]]
+            raise Error(
+                f"input {self.inputs[number].name!r} has shape {list(shapes[number])}, but the "
+                f"model takes {axis.name} up to {limit[1]}. Past that, {failure}"
+            )
+        raise failure
+
+    def _build(self, source: ImportedModel, fixed: set[str], sizes: Sizes, dims: Dims) -> ModuleOp:
+        """An input whose value is ``fixed`` has a fixed shape too."""
+        shapes = {p.name: list(shape) for p, shape in zip(self.inputs, self._logical)}
+        for (number, at), size, dim in zip(self._axes, sizes, dims):
+            name = self.inputs[number].name
+            shapes[name][at] = size if name in fixed else dim
+        return source.build(shapes, self._layouts, self._wanted)
+
+    def _passed(self, declared: Port, shape: Dims) -> Port:
         if not (text := self._layouts.get(declared.name)):
             return Port(declared.name, declared.type, shape)
         layout = Layout.parse(text)
@@ -106,3 +177,24 @@ class Specialiser:
                 f"the layout {text!r} hides a size of the input {declared!r}; give it in shapes"
             )
         return Port(declared.name, declared.type, physical)
+
+
+def _measure(build: Callable[[Dims], ModuleOp], dims: Dims) -> int | None:
+    """The bytes of the largest tensor that varies. None unless all of ``dims`` can be imported."""
+    try:
+        (graph,) = nn.graphs(build(dims))
+    except Error:
+        return None
+    tensors = {nn.info(value) for op in graph.body.block.ops for value in op.results}
+    # A window that is larger than a small input leaves a negative size.
+    extents = {n for tensor in tensors for n in tensor.shape if expr.lower(n) < 0}
+    if any(size < 0 for n in extents for size in _at_corners(n)):
+        return None
+    counts = ((expr.product(tensor.shape), tensor.dtype) for tensor in tensors)
+    return max((expr.upper(n) * dtype.size for n, dtype in counts if expr.variables(n)), default=0)
+
+
+def _at_corners(extent: Dim) -> Iterator[int]:
+    variables = list(expr.variables(extent))
+    for corner in itertools.product(*((var.lo, var.hi) for var in variables)):
+        yield expr.evaluate(extent, {var.name: size for var, size in zip(variables, corner)})

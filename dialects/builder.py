@@ -73,7 +73,7 @@ class CoreBuilder:
 
     def __init__(self) -> None:
         self._block = Block()
-        self._inputs: list[str] = []
+        self._inputs: dict[str, SSAValue] = {}
         self._states: dict[SSAValue, str] = {}
         self._known: dict[SSAValue, Array | None] = {}
         self._origin: set[str] = set()
@@ -108,8 +108,8 @@ class CoreBuilder:
             raise Error(f"there already is an input named {name!r}")
         info = nn.TensorInfo(dtype_of(dtype), as_dims(shape))
         kind = self._type(info.with_layout(Layout.parse(layout) if layout else None))
-        self._inputs.append(name)
-        return Tensor(self, self._block.insert_arg(kind, len(self._block.args)))
+        self._inputs[name] = self._block.insert_arg(kind, len(self._block.args))
+        return Tensor(self, self._inputs[name])
 
     def constant(self, data: npt.ArrayLike, dtype: TypeLike | None = None) -> Tensor:
         """Python floats become f32. An array that can still be written to is copied."""
@@ -200,6 +200,15 @@ class CoreBuilder:
                     pending += set(owner.operands) - seen
                     seen.update(owner.operands)
         return self._known[tensor.value]
+
+    def inputs_behind(self, tensor: Tensor) -> list[str]:
+        """The inputs whose values a tensor is computed from."""
+        pending, seen = [tensor.value], {tensor.value}
+        while pending:
+            if isinstance(owner := pending.pop().owner, Operation):
+                pending += set(owner.operands) - seen
+                seen.update(owner.operands)
+        return [name for name, value in self._inputs.items() if value in seen]
 
     def emit(
         self, kind: type[nn.TensorOp], operands: Sequence[Tensor], /, **options: Any

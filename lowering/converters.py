@@ -17,6 +17,12 @@ N = TypeVar("N")
 C = TypeVar("C", bound=Callable[[Builder, Any], Results])
 
 
+class ValueNeeded(UnsupportedError):
+    """A shape depends on the values of these inputs of the model."""
+
+    inputs: Sequence[str] = ()
+
+
 class ConverterTable(dict[tuple[str, str], Callable[[Builder, N], Results]]):
     """By domain and operator."""
 
@@ -51,8 +57,9 @@ class NodeInputs:
         """The value of an input that decides a shape. If ``symbolic``, it may hold symbols."""
         array = self.builder.known(self[position])
         if array is None or (array.dtype == object and not symbolic):
-            name = self.input_name(position)
-            raise UnsupportedError(f"input {name} must be known at compile time")
+            needed = ValueNeeded(f"input {self.input_name(position)} must be known at compile time")
+            needed.inputs = self.builder.inputs_behind(self[position])
+            raise needed
         return array
 
     def dims(self, position: int) -> Dims:
@@ -65,6 +72,7 @@ def blamed_on(node: str) -> Generator[None]:
     try:
         yield
     except Error as error:
-        raise type(error)(f"{node}: {error}") from None
+        error.args = (f"{node}: {error}",)
+        raise
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:
         raise Error(f"{node}: its inputs and attributes do not fit together ({error})") from error

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from copy import copy
 from numbers import Integral
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -13,10 +14,11 @@ from ..dialects.builder import Tensor
 from ..dialects.layers import Builder
 from ..errors import Error, UnsupportedError
 from ..runtime import expr
+from ..runtime.dtypes import Array
 from ..runtime.expr import Dim, Dims
 from ..runtime.signature import Port
 
-Size: TypeAlias = int | range
+Size: TypeAlias = Dim | range
 Shapes: TypeAlias = Mapping[str, Size | Sequence[Size]]
 
 
@@ -37,6 +39,7 @@ class ImportedModel(ABC):
     outputs: list[Port]
     _unranked: set[str]
     """The inputs that declare no shape."""
+    _values: Mapping[str, Array] = {}
 
     @abstractmethod
     def build(
@@ -51,6 +54,12 @@ class ImportedModel(ABC):
     def _value_names(self) -> Collection[str]:
         """All that ``layouts`` and ``outputs`` may name."""
 
+    def with_values(self, values: Mapping[str, Array]) -> Self:
+        """The same model, in which these inputs always hold these values."""
+        fixed = copy(self)
+        fixed._values = values
+        return fixed
+
     def _add_inputs(
         self, builder: Builder, shapes: Shapes, layouts: Mapping[str, str]
     ) -> dict[str, Tensor]:
@@ -62,7 +71,7 @@ class ImportedModel(ABC):
                 )
             except Error as error:
                 raise Error(f"input {port.name!r}: {error}") from None
-        return values
+        return values | {name: builder.constant(x) for name, x in self._values.items()}
 
     def checked_outputs(self, layouts: Iterable[str], outputs: Sequence[str] | None) -> list[str]:
         """The names to return, once they and the pinned ones are known to be values."""
@@ -95,8 +104,8 @@ class ImportedModel(ABC):
             explicit[name] = tuple(map(_dimension, named, sizes))
             for label, size in zip(named, explicit[name]):
                 if (other := bound.setdefault(label, size)) != size:
-                    # Exporters reuse names for sizes that differ, which fixed shapes can say.
-                    if label in shapes or not (isinstance(size, int) and isinstance(other, int)):
+                    # Exporters reuse names for sizes that differ, but a symbol has one range.
+                    if label in shapes or _symbol(size) == _symbol(other) == label:
                         raise Error(f"shapes gives different sizes for the dimension {label!r}")
                     conflicts.add(label)
         for port in self.inputs:
@@ -117,7 +126,7 @@ class ImportedModel(ABC):
 
 
 def _is_size(value: object) -> bool:
-    return isinstance(value, Integral | range)
+    return isinstance(value, Integral | range | expr.Expr)
 
 
 def _iterable(name: str, shape: Any) -> Iterable[Any]:
@@ -133,6 +142,8 @@ def _symbol(extent: Dim) -> str | None:
 
 
 def _dimension(name: str, size: object) -> Dim:
+    if isinstance(size, expr.Expr):
+        return size
     if isinstance(size, range):
         return Builder.symbol(name, size)
     if not isinstance(size, Integral) or int(size) < 0:
