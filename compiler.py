@@ -65,7 +65,7 @@ def compile(
     disable: Iterable[str] = (),
     target: Target | str | None = None,
 ) -> Model:
-    """Compile an ``.onnx`` or ``.mlir`` file, ONNX bytes or proto, or a module.
+    """Compile an ``.onnx``, ``.xml`` or ``.mlir`` file, ONNX bytes or proto, or a module.
 
     ``shapes`` gives inputs or symbolic dimensions a size or a ``range``; the others follow the
     inputs of each run. ``layouts`` pins values by name, and ``outputs`` names those to return.

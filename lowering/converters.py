@@ -66,6 +66,12 @@ class NodeInputs:
         return as_dims(self.known(position, symbolic=True).flat)
 
 
+def distinct(b: Builder, built: Results, inputs: Sequence[Tensor | None]) -> list[Tensor | None]:
+    """A node that hands an input on needs an op to carry its name, and to drop any layout."""
+    results = [built] if isinstance(built, Tensor) else built
+    return [b.copy(x) if x is not None and x in inputs else x for x in results]
+
+
 @contextmanager
 def blamed_on(node: str) -> Generator[None]:
     """Whatever goes wrong inside becomes an error that names this node."""

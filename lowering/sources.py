@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, TypeAlias, cast
+from typing import IO, Any, TypeAlias, cast
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -14,12 +14,10 @@ from xdsl.parser import Parser
 from xdsl.utils.exceptions import ParseError
 from xdsl.utils.frontend import Frontend
 
-from ..errors import Error, UnsupportedError
+from ..errors import Error
+from .imported import ImportedModel
 from .interface import edit_interface
 from .pipeline import diagnostics, new_context, verify
-
-if TYPE_CHECKING:
-    from .onnx import OnnxModel
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class ModuleSource:
         return module
 
 
-Source: TypeAlias = "ModuleSource | OnnxModel"
+Source: TypeAlias = ModuleSource | ImportedModel
 
 
 def read_module(path: Path) -> ModuleOp:
@@ -57,7 +55,7 @@ def open_source(source: object) -> Source:
     if isinstance(source, str | os.PathLike):
         path = Path(os.fsdecode(cast(str, source)))
         if path.suffix.lower() == ".xml":
-            raise UnsupportedError(f"cannot read {path}: OpenVINO IR is not supported; use ONNX")
+            return _read_openvino(path)
         source = read_module(path) if path.suffix.lower() == ".mlir" else path
     if isinstance(source, ModuleOp):
         verify(source)
@@ -67,7 +65,13 @@ def open_source(source: object) -> Source:
     return _read_onnx(source)
 
 
-def _read_onnx(source: Any) -> OnnxModel:
+def _read_openvino(path: Path) -> ImportedModel:
+    from .openvino import OpenVinoModel
+
+    return OpenVinoModel(path)
+
+
+def _read_onnx(source: Any) -> ImportedModel:
     # Importing onnx takes a while, and modules do without it.
     from onnx import ModelProto
 
@@ -75,8 +79,8 @@ def _read_onnx(source: Any) -> OnnxModel:
 
     if not isinstance(source, str | Path | bytes | ModelProto):
         raise Error(
-            "a model must be the path of an .onnx or .mlir file, ONNX bytes, a ModelProto or a "
-            f"module, not {type(source).__name__}"
+            "a model must be the path of an .onnx, .xml or .mlir file, ONNX bytes, a ModelProto "
+            f"or a module, not {type(source).__name__}"
         )
     return read_model(source)
 
@@ -91,6 +95,16 @@ class OnnxFrontend(Frontend):
     def parse(self, ctx: Context, input: IO[bytes], input_name: str) -> ModuleOp:
         source = input_name if os.path.isfile(input_name) else input.read()
         return _read_onnx(source).build(parse_shapes(self.shapes))
+
+
+@dataclass(frozen=True)
+class OpenVinoFrontend(OnnxFrontend):
+    name = "xml"
+
+    def parse(self, ctx: Context, input: IO[bytes], input_name: str) -> ModuleOp:
+        if not os.path.isfile(input_name):
+            raise Error("OpenVINO IR must be given as a path, since its .bin lies beside it")
+        return _read_openvino(Path(input_name)).build(parse_shapes(self.shapes))
 
 
 def parse_shapes(entries: Sequence[str]) -> dict[str, Any]:

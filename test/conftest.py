@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import os
+import sys
 import tempfile
 
 import pytest
+
+# openvino reports its use through this package, and does without it if the import fails.
+sys.modules["openvino_telemetry"] = None
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -38,7 +38,7 @@ def _option(flag: str, metavar: str, description: str, *others: str, **limits: A
 
 
 def _open(
-    model: Annotated[Path, Argument(metavar="MODEL", help="An .onnx or .mlir file.")],
+    model: Annotated[Path, Argument(metavar="MODEL", help="An .onnx, .xml or .mlir file.")],
     files: Annotated[Texts, Argument(metavar="INPUT", help="As --input.")] = None,
     inputs: Annotated[
         Texts,

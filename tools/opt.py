@@ -36,7 +36,7 @@ class ClatheOpt(xDSLOptMain):
     def __init__(self, arguments: Sequence[str] | None = None) -> None:
         given = _sort_targets(sys.argv[1:] if arguments is None else arguments)
         try:
-            super().__init__("Run clathe's passes and stages on a module or an ONNX model.", given)
+            super().__init__("Run clathe's passes and stages on a module or a model file.", given)
         except ValueError as error:
             raise Error(str(error)) from None
         for flag in ("input_file", "output_file"):
@@ -80,12 +80,11 @@ class ClatheOpt(xDSLOptMain):
                 raise Error(f"{self.get_input_name()} is empty")
             return BytesIO(text.replace(b"\r\n", b"\n")), "mlir"
         if kind in ("onnx", "xml"):
-            # For OpenVINO's files, open_source has the answer.
             self.args.split_input_file = False
-            return stream, "onnx"
+            return stream, kind
         if kind not in self.available_frontends:
             stream.close()
-            raise Error(f"cannot tell what {self.args.input_file} is; pass -f mlir or -f onnx")
+            raise Error(f"cannot tell what {self.args.input_file} is; pass -f mlir, onnx or xml")
         return stream, kind
 
     def parse_chunk(
@@ -94,7 +93,8 @@ class ClatheOpt(xDSLOptMain):
         args = self.args
         shapes, layouts = parse_shapes(args.shape), parse_layouts(args.layout)
         with self._diagnostics():
-            if file_extension == "onnx" and args.frontend in (None, "onnx"):
+            by_suffix = file_extension == "xml" and args.frontend is None
+            if by_suffix or (file_extension == "onnx" and args.frontend in (None, "onnx")):
                 source = open_source(args.input_file or chunk.read())
             else:
                 module = super().parse_chunk(chunk, file_extension, start_offset)

@@ -23,5 +23,8 @@ UNIVERSE = Universe(
     },
     all_passes=dict(PASSES),
     all_targets={"opencl": _lazy("..lowering.opencl.target", "OpenCLTarget")},
-    all_frontends={"onnx": _lazy("..lowering.sources", "OnnxFrontend")},
+    all_frontends={
+        "onnx": _lazy("..lowering.sources", "OnnxFrontend"),
+        "xml": _lazy("..lowering.sources", "OpenVinoFrontend"),
+    },
 )

@@ -20,7 +20,7 @@ from ...dialects.builder import Tensor
 from ...dialects.layers import Builder
 from ...errors import Error, UnsupportedError
 from ...runtime.dtypes import Array
-from ..converters import blamed_on
+from ..converters import blamed_on, distinct
 from .node import CONVERTERS, Node
 from .reading import ELEMENT_CODES, read_initializers, read_sparse, read_tensor
 
@@ -177,13 +177,7 @@ class Scope:
         built = converter(
             self.builder, Node(proto, key[2], inputs, values, self.builder, self.inline)
         )
-        return self._distinct([built] if isinstance(built, Tensor) else built, inputs)
-
-    def _distinct(
-        self, results: Sequence[Tensor | None], inputs: Sequence[Tensor | None]
-    ) -> list[Tensor | None]:
-        """A node that hands an input on needs an op to carry its name, and to drop any layout."""
-        return [self.builder.copy(x) if x is not None and x in inputs else x for x in results]
+        return distinct(self.builder, built, inputs)
 
     def _call(
         self,
@@ -205,7 +199,7 @@ class Scope:
             self.builder, self.library, opsets, ChainMap(values), {}, arguments, prefix, callers
         )
         body.add(function.node)
-        return self._distinct([body._lookup(name) for name in function.output], inputs)
+        return distinct(self.builder, [body._lookup(name) for name in function.output], inputs)
 
     def _value(self, attribute: onnx.AttributeProto) -> Any:
         match attribute.type:

@@ -96,7 +96,7 @@ def test_device_arrays(device):
         ("cut.onnx", convnet().SerializeToString()[:-500], "truncated"),
         ("binary.mlir", b"\xff\xfe\x80", "cannot read"),
         ("text.mlir", b"nn.graph ???", "cannot read"),
-        ("model.xml", b"<net/>", "OpenVINO IR is not supported"),
+        ("model.xml", b"<net/>", "is not OpenVINO IR"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

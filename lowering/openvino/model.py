@@ -1,0 +1,114 @@
+"""An OpenVINO model that has been read, and can be built for any sizes of its inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ...dialects import nn
+from ...dialects.builder import Tensor
+from ...dialects.layers import Builder
+from ...errors import Error
+from ...runtime import expr
+from ...runtime.dtypes import Array
+from ...runtime.signature import Port
+from ..converters import blamed_on
+from ..imported import ImportedModel, Shapes, refuse_operators
+from .importer import STRUCTURE, Importer
+from .network import Layer, Value, read_network, split_names
+from .node import CONVERTERS
+from .tensors import LARGEST_SIZE, Weights, declared_shape, declared_type, element_type
+
+
+class OpenVinoModel(ImportedModel):
+    """A value is known by each of its tensor names, and by the name of its layer."""
+
+    def __init__(self, path: Path) -> None:
+        self._network = network = read_network(path)
+        refuse_operators(
+            (layer.kind, layer.name)
+            for layer in network.walk()
+            if layer.kind not in STRUCTURE and ("", layer.kind) not in CONVERTERS
+        )
+        weights = Weights(path)
+        self._constants: dict[Layer, Array] = {}
+        for layer in network.walk():
+            if layer.kind == "Constant":
+                with blamed_on(str(layer)):
+                    self._constants[layer] = weights.read(layer)
+        self._named: dict[str, Value] = {}
+        for layer in network.layers.values():
+            self._named |= {_layer_name(layer, value): value for value in layer.values}
+        for layer in network.layers.values():
+            self._named |= {n: (layer.id, port.id) for port in layer.outputs for n in port.names}
+        self._unranked = set()
+        self._parameters = network.of_kind("Parameter")
+        self.inputs = list(map(self._input, self._parameters))
+        self.outputs = []
+        for layer in network.of_kind("Result"):
+            self.outputs.append(self._output(layer))
+
+    def build(
+        self,
+        shapes: Shapes | None = None,
+        layouts: Mapping[str, str] | None = None,
+        outputs: Sequence[str] | None = None,
+    ) -> ModuleOp:
+        layouts = layouts or {}
+        wanted, builder = self.checked_outputs(layouts, outputs), Builder()
+        passed = self._add_inputs(builder, shapes or {}, layouts)
+        arguments = {layer.id: x for layer, x in zip(self._parameters, passed.values())}
+        pins = {self._named[name]: text for name, text in layouts.items() if name not in passed}
+        values = Importer(builder, self._constants).add(self._network, arguments, pins)
+
+        def returned(name: str) -> Tensor:
+            """Another name of the same value may have pinned it."""
+            x = values[self._named[name]]
+            if name not in layouts:
+                return builder.copy(x) if nn.info(x.value).layout else x
+            same = pins.get(self._named[name], layouts[name]) == layouts[name]
+            return x if same else builder.pin(x, layouts[name])
+
+        return builder.finish({name: returned(name) for name in wanted})
+
+    def _value_names(self) -> Collection[str]:
+        return self._named
+
+    def _input(self, layer: Layer) -> Port:
+        name = _best_name(layer.outputs[0].names, layer.name)
+        self._named[name] = layer.values[0]
+        with blamed_on(str(layer)):
+            bounds, dtype = declared_shape(layer), element_type(declared_type(layer))
+        if bounds is None:
+            self._unranked.add(name)
+        shape = (expr.symbol(f"{name}:{axis}", *ends) for axis, ends in enumerate(bounds or ()))
+        return Port(name, dtype, tuple(shape))
+
+    def _output(self, result: Layer) -> Port:
+        (value,) = result.inputs
+        layer = self._network.layers[value[0]]
+        port = layer.outputs[layer.values.index(value)]
+        names = split_names(result.element.get("output_names", "")) or port.names
+        taken = {known.name for known in self.outputs}
+        taken |= {known.name for known in self.inputs if self._named[known.name] != value}
+        choices = _best_name(set(names) - taken, _layer_name(layer, value)), result.name
+        if (name := next((name for name in choices if name not in taken), None)) is None:
+            raise Error(f"{result} has the name of another input or output")
+        self._named |= {other: value for other in (*names, name) if other not in taken}
+        shape = (
+            extent if extent >= 0 else expr.symbol(f"{name}:{axis}", 0, LARGEST_SIZE)
+            for axis, extent in enumerate(port.dims)
+        )
+        with blamed_on(str(layer)):
+            return Port(name, element_type(port.precision), tuple(shape))
+
+
+def _layer_name(layer: Layer, value: Value) -> str:
+    return layer.name if len(layer.outputs) == 1 else f"{layer.name}.{layer.values.index(value)}"
+
+
+def _best_name(names: Collection[str], layer: str) -> str:
+    """Converters add the numbers of a traced graph to the names that its author gave."""
+    return min(names, key=lambda name: (name.isdigit(), name != layer, name), default=layer)

@@ -1,0 +1,106 @@
+"""Element types, declared shapes, and the constants in the ``.bin``."""
+
+from __future__ import annotations
+
+import math
+import re
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from ...errors import Error, UnsupportedError
+from ...runtime import dtypes
+from ...runtime.dtypes import Array, DType
+from .network import Layer, refuse_pointer
+
+LARGEST_SIZE = 2**31 - 1
+_ALIASES = {"boolean": "bool", "fp16": "f16", "fp32": "f32", "fp64": "f64", "bin": "u1"}
+
+
+def _type_name(text: str) -> str:
+    return _ALIASES.get(text.lower(), text.lower())
+
+
+def element_type(text: str) -> DType:
+    """For a name as attributes (``f32``) or ports (``FP32``) spell it."""
+    if (name := _type_name(text)) not in dtypes.BY_NAME:
+        raise UnsupportedError(f"element type {text!r} is not supported")
+    return dtypes.BY_NAME[name]
+
+
+def declared_type(layer: Layer) -> str:
+    return layer.attributes.get("element_type") or layer.outputs[0].precision
+
+
+def declared_shape(layer: Layer) -> list[tuple[int, int]] | None:
+    """The least and greatest size of each axis of a Parameter or Constant. None if unranked."""
+    text = layer.attributes.get("shape", ",".join(map(str, layer.outputs[0].dims)))
+    text = text.replace(" ", "").strip("[]")
+    if text == "...":
+        return None
+    bounds: list[tuple[int, int]] = []
+    for part in text.split(",") if text else ():
+        found = re.fullmatch(r"(\d{1,10})|\?|-1|(\d{0,10})\.\.(\d{0,10}|-1)", part, re.ASCII)
+        if found is None or int(found[1] or 0) > LARGEST_SIZE:
+            raise Error(f"{text!r} is not a shape")
+        greatest = found[1] or (found[3] != "-1" and found[3]) or LARGEST_SIZE
+        bounds.append((int(found[1] or found[2] or 0), min(int(greatest), LARGEST_SIZE)))
+    return bounds
+
+
+class Weights:
+    """The ``.bin`` beside an ``.xml``. It is mapped into memory when a constant first needs it."""
+
+    def __init__(self, model: Path) -> None:
+        self._path = model.with_suffix(".bin")
+
+    def read(self, layer: Layer) -> Array:
+        bounds = declared_shape(layer)
+        if bounds is None or any(least != greatest for least, greatest in bounds):
+            raise Error("a constant needs a fixed shape")
+        shape = tuple(size for size, _ in bounds)
+        count, name = math.prod(shape), _type_name(declared_type(layer))
+        if name == "u1":
+            array = np.unpackbits(self._span(layer, -(-count // 8)), count=count)
+        elif name in ("u4", "i4"):
+            pairs = self._span(layer, -(-count // 2)).view(np.int8 if name == "i4" else np.uint8)
+            array = np.stack([pairs << 4 >> 4, pairs >> 4], -1).ravel()[:count]
+        elif name == "bool":
+            array = self._span(layer, count) != 0
+        else:
+            dtype = element_type(name)
+            array = self._span(layer, count * dtype.size).view(dtype.numpy)
+        array = array.reshape(shape)
+        array.flags.writeable = False
+        return array
+
+    def _span(self, layer: Layer, size: int) -> Array:
+        if size == 0:
+            return np.empty(0, np.uint8)
+        offset, stated = (layer.attributes.get(name, "").strip() for name in ("offset", "size"))
+        if not (offset.isdecimal() and stated.isdecimal()):
+            raise Error(f"its offset and size must be counts of bytes, not {offset!r}, {stated!r}")
+        if int(stated) < size:
+            raise Error(f"its shape needs {size} bytes, but its size is {stated}")
+        start, length = int(offset), self._bytes.size
+        if start + size > length:
+            problem = "its offset is outside" if start >= length else "it runs past the end of"
+            raise Error(
+                f"{problem} {self._path}, which may be truncated: the file has {length} bytes, "
+                f"too short for {size} at offset {start}"
+            )
+        return self._bytes[start : start + size]
+
+    @cached_property
+    def _bytes(self) -> Array:
+        if not self._path.is_file():
+            raise Error(f"its data is in {self._path}, which is missing")
+        try:
+            if self._path.stat().st_size == 0:
+                raise Error(f"its data is in {self._path}, which is empty")
+            data = np.asarray(np.memmap(self._path, np.uint8, "r"))
+        except OSError as error:
+            raise Error(f"cannot read {self._path}: {error.strerror}") from None
+        refuse_pointer(self._path, data[:64].tobytes())
+        return data
