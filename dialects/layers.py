@@ -14,6 +14,7 @@ from ..runtime.dtypes import Array
 from ..runtime.expr import Dim
 from . import nn
 from .builder import Operand, Tensor, TypeLike, as_dims, positive_axis
+from .nn.binary import WORD_BITS
 from .nn.windows import rounded_quotient
 from .resampling import Resampling
 from .scalar import INDEX, Scalar, ScalarBuilder, within
@@ -150,6 +151,44 @@ class Builder(Resampling):
         return self.conv(
             x, w, bias, pads=before + after, dilations=dilations, groups=groups, spread=strides
         )
+
+    def binary_conv(
+        self,
+        x: Tensor,
+        weights: Tensor | Array,
+        *,
+        strides: Spatial = 1,
+        pads: Padding = 0,
+        dilations: Spatial = 1,
+        fill: float = 0,
+    ) -> Tensor:
+        """As ``conv``, but on both sides a positive element stands for 1, and any other for -1.
+        The padding holds ``fill``. The result is f32, or has the input's type if that is float."""
+        w = self.tensor(weights)
+        if w.rank != x.rank or x.rank < 3 or w.shape[1] != x.shape[1]:
+            raise Error(f"weights {list(w.shape)} do not fit an input of {list(x.shape)}")
+        outputs, channels, *taps = w.shape
+
+        def pack(s: ScalarBuilder, output: Scalar, word: Scalar, *tap: Scalar) -> Scalar:
+            def append(step: Scalar, bits: Scalar) -> list[Scalar]:
+                channel = word * WORD_BITS + (WORD_BITS - 1) - step
+                bit = within(channel, channels) & (s.load(0, [output, channel, *tap]) > 0)
+                return [bits * 2 + bit.to(dtypes.u32)]
+
+            return s.repeat(WORD_BITS, [s.constant(0, dtypes.u32)], append)[0]
+
+        shape = (outputs, expr.ceil_div(channels, WORD_BITS), *taps)
+        y = self.emit(
+            nn.BinaryConvOp,
+            [
+                x if x.dtype is dtypes.boolean else x > 0,
+                self.generate(shape, dtypes.u32, pack, [w], "pack_bits"),
+            ],
+            dtype=dtypes.f32,
+            fill=float(fill),
+            **_window(x, strides, pads, dilations),
+        )
+        return self.convert(y, x.dtype) if x.dtype.is_float else y
 
     def pool(
         self,

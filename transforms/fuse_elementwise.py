@@ -97,6 +97,8 @@ class _Grouping:
 
     def take_prologue(self, anchor: nn.TensorOp) -> None:
         budget = _prologue_budget(anchor)
+        widens_only = budget is None and (anchor.kind_name in ("pool", "resize"))
+        budget = _CONTRACTION_PROLOGUE_COST if widens_only else budget
         if budget is None or not anchor.operands[0].has_one_use():
             return
         first, group = anchor.operands[0], self._group_of[anchor]
@@ -104,6 +106,8 @@ class _Grouping:
         if source is None or not isinstance(first.owner, nn.MapOp):
             return
         maps = self._serving(source, {first.owner}, first.owner)
+        if widens_only and not _reads_bytes(maps):
+            return
         left = [x for op in maps for x in op.operands if x.owner in source.ops]
         stored = all(self._is_stored(x, source) for x in left if x.owner not in maps)
         if stored and sum(region_cost(op.body) for op in maps) <= budget and group.has_room(maps):
@@ -154,10 +158,16 @@ class _Grouping:
         group.ops = sorted((*group.ops, *ops), key=self._position.__getitem__)
 
 
+def _reads_bytes(maps: Sequence[nn.MapOp]) -> bool:
+    """Whether all large operands are bytes, which are cheaper to widen again than to store wide."""
+    operands = (nn.info(x) for op in maps for x in op.inputs if x.owner not in maps)
+    return all(x.dtype.size == 1 for x in operands if x.shape == maps[0].info.shape)
+
+
 def _prologue_budget(op: nn.TensorOp) -> int | None:
     """The most work for each element that an op takes on as it loads its first operand."""
     match op:
-        case nn.MatmulOp():
+        case nn.MatmulOp() | nn.BinaryConvOp():
             return _CONTRACTION_PROLOGUE_COST
         case nn.ConvOp():
             dense = {*op.taps, *op.strides.data, *op.input_steps, op.group_count} == {1}

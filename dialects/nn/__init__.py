@@ -5,6 +5,7 @@ from xdsl.ir import Dialect
 from ..attributes import ATTRIBUTES, TensorInfo, TensorType, info
 from ..scalar import LoadOp, RepeatOp, SizeOp, YieldOp
 from .base import TensorOp, relayout, retype
+from .binary import BinaryConvOp
 from .elementwise import ConstantOp, GenerateOp, MapOp
 from .graph import (
     AssignOp,
@@ -38,6 +39,7 @@ NN = Dialect(
     [
         *(GraphOp, OutputOp, StateOp, AssignOp, FusedOp, ConstantOp, MapOp, GenerateOp),
         *(YieldOp, SizeOp, LoadOp, RepeatOp),
+        BinaryConvOp,
         *(TransposeOp, ReshapeOp, SliceOp, BroadcastOp, PinOp, ReorderOp, ConcatOp, ScatterOp),
         *(ConvOp, PoolOp, MatmulOp, AttentionOp, ReduceOp, SoftmaxOp, NormOp),
     ],
@@ -45,10 +47,48 @@ NN = Dialect(
 )
 
 __all__ = [
-    "NN", "AssignOp", "AttentionOp", "AxesOp", "BijectiveOp", "BroadcastOp", "ConcatOp",
-    "ConstantOp", "ConvOp", "FusedOp", "GenerateOp", "GraphOp", "Group", "LoadOp", "MapOp",
-    "MatmulOp", "NormOp", "OutputOp", "PinOp", "PoolOp", "ReduceOp", "ReorderOp", "RepeatOp",
-    "ReshapeOp", "ScatterOp", "SizeOp", "SliceOp", "SoftmaxOp", "StateOp", "TensorInfo", "TensorOp",
-    "TensorType", "TransposeOp", "ViewOp", "WindowOp", "YieldOp", "graphs", "info",
-    "is_disabled", "module_precision", "module_target", "relayout", "retype",
+    "NN",
+    "AssignOp",
+    "AttentionOp",
+    "AxesOp",
+    "BijectiveOp",
+    "BinaryConvOp",
+    "BroadcastOp",
+    "ConcatOp",
+    "ConstantOp",
+    "ConvOp",
+    "FusedOp",
+    "GenerateOp",
+    "GraphOp",
+    "Group",
+    "LoadOp",
+    "MapOp",
+    "MatmulOp",
+    "NormOp",
+    "OutputOp",
+    "PinOp",
+    "PoolOp",
+    "ReduceOp",
+    "ReorderOp",
+    "RepeatOp",
+    "ReshapeOp",
+    "ScatterOp",
+    "SizeOp",
+    "SliceOp",
+    "SoftmaxOp",
+    "StateOp",
+    "TensorInfo",
+    "TensorOp",
+    "TensorType",
+    "TransposeOp",
+    "ViewOp",
+    "WindowOp",
+    "YieldOp",
+    "graphs",
+    "info",
+    "is_disabled",
+    "module_precision",
+    "module_target",
+    "relayout",
+    "retype",
 ]  # fmt: skip

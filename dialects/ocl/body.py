@@ -228,7 +228,7 @@ class HoldsOp(BodyOp):
 
 
 KERNEL_FUNCTIONS = {
-    **dict.fromkeys(("convert", "bitcast", "splat", "low", "high", "exp2"), 1),
+    **dict.fromkeys(("convert", "bitcast", "splat", "low", "high", "exp2", "popcount"), 1),
     **dict.fromkeys(("shl", "larger", "copysign", "fast_div"), 2),
     "fma": 3,
 }

@@ -193,7 +193,7 @@ class Windowed(Generator):
             first, last = indices[0], indices[-1]
             interior = [
                 *op.positions(first[0][2:], [0] * len(op.taps)),
-                *_inside_input(op, op.positions(last[0][2:], [n - 1 for n in op.taps]))[1::2],
+                *inside_input(op, op.positions(last[0][2:], [n - 1 for n in op.taps]))[1::2],
                 *last[1],
             ]
             interior = body.k.for_all_lanes(interior) or [-1]
@@ -205,7 +205,7 @@ class Windowed(Generator):
         sweep(job, output, visit, work=taps, strip=strip)
 
 
-def _inside_input(op: nn.WindowOp, positions: Sequence[Dim]) -> list[Dim]:
+def inside_input(op: nn.WindowOp, positions: Sequence[Dim]) -> list[Dim]:
     extents = nn.info(op.operands[0]).shape[2:]
     return [c for position, n in zip(positions, extents) for c in inside(position, n)]
 
@@ -218,7 +218,7 @@ def _window_element(body: Body, op: nn.WindowOp, index: Dims) -> Value:
     def add_tap(total: Value, tap: Sequence[Dim]) -> Value:
         positions = op.positions(index[2:], tap)
         x = body.read_or(
-            fill, op.operands[0], (*index[:2], *positions), _inside_input(op, positions)
+            fill, op.operands[0], (*index[:2], *positions), inside_input(op, positions)
         ).to(dtype)
         if kind == "conv":
             return x.fma(body.read(op.operands[1], (index[1], 0, *tap)), total)

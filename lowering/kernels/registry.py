@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from .attention_cpu import VectorAttention
 from .attention_gpu import MatrixAttention
+from .binary_conv import BinaryConv
 from .contraction_cpu import VectorContraction
 from .contraction_gpu import CONTRACTIONS
 from .generator import Generator
@@ -11,6 +12,7 @@ from .pointwise import Pointwise, Scatter, Windowed
 from .rows import Rows
 
 IMPLEMENTATIONS: list[Generator] = [
+    BinaryConv(),
     *(Pointwise(), Windowed(), Rows(), Scatter()),
     *(VectorContraction(), *CONTRACTIONS, VectorAttention(), MatrixAttention()),
 ]
