@@ -134,7 +134,7 @@ class Specialiser:
         bounds = Bounds(list(self._axes.values()), self._compiled, partial(_measure, build))
         failure: Error | None = None
         # A value such as Reshape's target may fit just one size of a range.
-        for dims in dict.fromkeys([*bounds.candidates(sizes), *([sizes] if values else [])]):
+        for dims in dict[Dims, None].fromkeys(bounds.candidates(sizes) + [sizes] * bool(values)):
             try:
                 executable = self._load(partial(build, dims))
             except ValueNeeded:
