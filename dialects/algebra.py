@@ -25,6 +25,7 @@ class Algebra(Protocol[V]):
     def constant(self, value: float, dtype: DType, /) -> V: ...
     def apply(self, function: str, /, *arguments: V) -> V: ...
     def convert(self, value: V, dtype: DType, /) -> V: ...
+    def bitcast(self, value: V, dtype: DType, /) -> V: ...
     def size(self, value: Dim, /) -> V: ...
     def load(self, tensor: int, indices: Sequence[V], checked: bool, /) -> V: ...
     def repeat(
@@ -52,6 +53,7 @@ _PREDICATES = {
 _MIRRORED = {"ogt": "olt", "oge": "ole", "sgt": "slt", "sge": "sle", "ugt": "ult", "uge": "ule"}
 # For each cast, whether its operand and its result are signed.
 _CASTS: dict[type[Operation], tuple[bool | None, bool | None]] = {
+    arith.BitcastOp: (None, None),
     arith.ExtFOp: (None, None),
     arith.TruncFOp: (None, None),
     arith.TruncIOp: (None, None),
@@ -149,6 +151,8 @@ def run_region(
             result = algebra.convert(algebra.size(op.value.data), dtype)
         elif isinstance(op, LoadOp):
             result = algebra.load(op.tensor.data, operands, op.checked is not None)
+        elif isinstance(op, arith.BitcastOp):
+            result = algebra.bitcast(operands[0], dtype)
         elif decoded := decode(op):
             function, inputs, signed = decoded
             first = int(function == "select")
@@ -198,8 +202,16 @@ class NumpyAlgebra:
             if dtype.is_float or dtype.bits < 32:
                 raise UndecidedError
             return value
+        if value.dtype != dtype.numpy and self.dtype(value).is_small:
+            # NumPy has no casts between two of these.
+            value = value.astype(self.dtype(value).compute.numpy)
         with np.errstate(all="ignore"):
             return value.astype(dtype.numpy, copy=False)
+
+    def bitcast(self, value: Array, dtype: DType) -> Array:
+        if value.dtype == object:
+            raise UndecidedError
+        return value.view(dtype.numpy)
 
     def size(self, value: Dim) -> Array:
         return self.convert(dimension_array([expr.substitute(value, self._sizes)], ()), INDEX)

@@ -57,6 +57,8 @@ FUNCTIONS = {
     "and": Function(np.bitwise_and, None, arith.AndIOp),
     "or": Function(np.bitwise_or, None, arith.OrIOp),
     "xor": Function(np.bitwise_xor, None, arith.XOrIOp),
+    "shl": Function(np.left_shift, None, arith.ShLIOp),
+    "shr": Function(np.right_shift, None, arith.ShRSIOp, arith.ShRUIOp),
     "neg": Function(np.negative, arith.NegfOp),
     "abs": Function(np.abs, math.AbsFOp),
     "pow": Function(np.power, math.PowFOp, cost=40),

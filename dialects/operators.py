@@ -59,6 +59,13 @@ class Operators(ABC):
     def __xor__(self, other: Self | float) -> Self:
         return self.call("xor", self, other)
 
+    def __lshift__(self, count: Self | int) -> Self:
+        """For integers, by fewer places than they have bits."""
+        return self.call("shl", self, count)
+
+    def __rshift__(self, count: Self | int) -> Self:
+        return self.call("shr", self, count)
+
     def __lt__(self, other: Self | float) -> Self:
         return self.call("lt", self, other)
 

@@ -1,7 +1,7 @@
 """Builds the scalar regions of ``nn.map`` and ``nn.generate`` from Python functions.
 
 A region holds ``arith`` and ``math`` ops on compute types, so 16-bit floats appear as f32, plus the
-few scalar ops defined here.
+few scalar ops defined here. A type that is only stored occurs between two casts.
 """
 
 from __future__ import annotations
@@ -42,6 +42,14 @@ _FLOAT_TYPES: dict[DType, builtin.AnyFloat] = {
     dtypes.bf16: builtin.bf16,
     dtypes.f32: builtin.f32,
     dtypes.f64: builtin.f64,
+    dtypes.f8e4m3fn: builtin.Float8E4M3FNType(),
+    dtypes.f8e4m3fnuz: builtin.Float8E4M3FNUZType(),
+    dtypes.f8e5m2: builtin.Float8E5M2Type(),
+    dtypes.f8e5m2fnuz: builtin.Float8E5M2FNUZType(),
+    dtypes.f8e8m0: builtin.Float8E8M0FNUType(),
+    dtypes.f6e2m3: builtin.Float6E2M3FNType(),
+    dtypes.f6e3m2: builtin.Float6E3M2FNType(),
+    dtypes.f4e2m1: builtin.Float4E2M1FNType(),
 }
 
 
@@ -51,7 +59,7 @@ def scalar_type(dtype: DType) -> builtin.AnyFloat | builtin.IntegerType:
 
 def scalar_dtype(kind: Attribute) -> DType:
     """The element type of a scalar. ``arith`` has no signs, so integers come out signed."""
-    if isa(kind, builtin.IntegerType) and kind.bitwidth in (1, 8, 16, 32, 64):
+    if isa(kind, builtin.IntegerType) and kind.bitwidth in (1, 2, 4, 8, 16, 32, 64):
         return dtypes.integer(kind.bitwidth)
     for dtype, known in _FLOAT_TYPES.items():
         if known == kind:
@@ -145,8 +153,9 @@ class ScalarBuilder:
     def constant(self, value: float, dtype: DType) -> Scalar:
         kind = scalar_type(dtype.compute)
         if isinstance(kind, builtin.IntegerType):
-            bits = int(np.array(value).astype(dtype.numpy).astype(dtypes.integer(dtype.bits).numpy))
-            return self._add(arith.ConstantOp(builtin.IntegerAttr(bits, kind)), dtype)
+            signed = dtypes.integer(dtype.compute.bits).numpy
+            bits = int(np.array(value).astype(dtype.numpy).astype(signed))
+            return self._add(arith.ConstantOp(builtin.IntegerAttr(bits, kind)), dtype.compute)
         with np.errstate(over="ignore"):
             rounded = float(np.array(value, dtype.compute.numpy))
         return self._add(arith.ConstantOp(builtin.FloatAttr(rounded, kind)), dtype.compute)
@@ -221,8 +230,7 @@ class ScalarBuilder:
         if dtype is dtypes.boolean:
             return scalar.ne(0)
         if dtype.compute is not dtype:
-            wide = scalar if source.is_float else scalar.to(dtypes.f32)
-            return self._cast(arith.ExtFOp, self._cast(arith.TruncFOp, wide, dtype), dtypes.f32)
+            return self._stored(scalar, dtype).to(dtype.compute)
         if source.is_float and dtype.is_float:
             kind = arith.ExtFOp if dtype.bits > source.bits else arith.TruncFOp
         elif source.is_float:
@@ -236,6 +244,25 @@ class ScalarBuilder:
         else:
             kind = arith.ExtSIOp if source.kind == "signed" else arith.ExtUIOp
         return self._cast(kind, scalar, dtype)
+
+    def bitcast(self, scalar: Scalar, source: DType, dtype: DType) -> Scalar:
+        """The bits that ``scalar`` has as a ``source``, read as ``dtype``."""
+        stored = self._stored(scalar, source)
+        if scalar_type(source) != scalar_type(dtype):
+            stored = self._cast(arith.BitcastOp, stored, dtype)
+        return Scalar(self, stored.value, dtype).to(dtype.compute)
+
+    def _stored(self, scalar: Scalar, dtype: DType) -> Scalar:
+        if dtype.compute is dtype:
+            return scalar.to(dtype)
+        if dtype.is_float:
+            wide = scalar if scalar.dtype.is_float else scalar.to(dtypes.f32)
+            return self._cast(arith.TruncFOp, wide, dtype)
+        if scalar.dtype.is_float:
+            # ONNX leaves a float beyond the range undefined, and ml_dtypes gives zero.
+            least, greatest = dtype.limits
+            scalar = ((scalar > least - 1) & (scalar < greatest + 1)).select(scalar, 0)
+        return self._cast(arith.TruncIOp, scalar.to(dtype.compute), dtype)
 
     def _cast(self, kind: Callable[..., Operation], scalar: Scalar, dtype: DType) -> Scalar:
         return self._add(kind(scalar.value, scalar_type(dtype)), dtype)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from ..dialects.plain_op import origin
 from ..dialects.weights import Blob
 from ..errors import Error
 from ..runtime import expr
-from ..runtime.dtypes import Array, raw_bytes
+from ..runtime.dtypes import Array, pack_bits, raw_bytes
 from ..runtime.expr import Dims
 from ..runtime.plan import Address, Constant, Launch, Node, Plan, Region
 from ..runtime.signature import Port
@@ -155,7 +154,8 @@ class _Exporter:
             for launch in launches:
                 for root in (memory.owner for memory in launch.memory):
                     if isinstance(root, buf.ConstantOp) and root not in places:
-                        needed = buf.held(root.result).bytes
+                        held = buf.held(root.result)
+                        needed = math.ceil(held.bytes / held.dtype.per_byte)
                         if (needed > _WARM_BYTES) == tables:
                             places[root], size = size, size + needed + -needed % _BUNDLE_ALIGNMENT
                 ends += [size] * (not tables)
@@ -214,7 +214,7 @@ def _pack(blob: Blob, tensor: nn.TensorInfo) -> Array:
 def _constant(op: buf.ConstantOp) -> Constant:
     blob, tensor = op.data.data, buf.held(op.result)
     key = blob.digest, tensor.dtype.name, str(tensor.physical)
-    return Constant(key, partial(_pack, blob, tensor), tensor.bytes)
+    return Constant(key, lambda: pack_bits(_pack(blob, tensor)), tensor.bytes)
 
 
 def _json_shape(shape: Dims) -> list[int | str]:

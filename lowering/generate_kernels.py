@@ -73,10 +73,11 @@ def _operand(memory: SSAValue) -> tuple[Operand, int]:
     address = place.address
     start = expr.terms_of(address).get((), 0)
     whole = place.index == index_variables(tensor.shape) and buf.held(place.root.result) == tensor
-    # A halo is cleared from the start of the root.
-    start = 0 if whole else start
-    offset = start * tensor.dtype.size
     constant = isinstance(place.root, buf.ConstantOp)
+    per_byte = tensor.dtype.per_byte if constant else 1
+    # A halo is cleared from the start of the root.
+    start = 0 if whole else start - start % per_byte
+    offset = start * tensor.dtype.size // per_byte
     return Operand(tensor, address - start, math.gcd(offset, ALIGNMENT), constant, whole), offset
 
 

@@ -1,4 +1,7 @@
-"""The element types."""
+"""The element types.
+
+An element takes whole bytes, as in NumPy. Only constants on a device are packed: see ``pack_bits``.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
-from ..errors import UnsupportedError
+from ..errors import Error, UnsupportedError
 
 Array: TypeAlias = npt.NDArray[Any]
 Kind: TypeAlias = Literal["float", "signed", "unsigned", "bool"]
@@ -20,6 +23,9 @@ class DType:
     name: str
     kind: Kind
     numpy: np.dtype[Any]
+    bits: int
+    computed_in: DType | None = None
+    """For a type that is only stored: what a load widens it to, and a store rounds from."""
 
     @property
     def size(self) -> int:
@@ -27,17 +33,23 @@ class DType:
         return self.numpy.itemsize
 
     @property
-    def bits(self) -> int:
-        return 1 if self.kind == "bool" else self.size * 8
-
-    @property
     def is_float(self) -> bool:
         return self.kind == "float"
 
     @property
     def compute(self) -> DType:
-        """The type that arithmetic runs in. 16-bit floats are only stored."""
-        return f32 if self.is_float and self.size == 2 else self
+        """The type that arithmetic runs in."""
+        return self.computed_in or self
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it is only stored, and in one byte."""
+        return self.computed_in is not None and self.size == 1
+
+    @property
+    def per_byte(self) -> int:
+        """The elements that share a byte in a constant on a device."""
+        return 8 // self.bits if self.is_small else 1
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -46,24 +58,42 @@ class DType:
             return False, True
         if self.is_float:
             finfo: Any = ml_dtypes.finfo
-            greatest = float(finfo(self.numpy).max)
-            return -greatest, greatest
-        info = np.iinfo(self.numpy)
-        return info.min, info.max
+            return float(finfo(self.numpy).min), float(finfo(self.numpy).max)
+        least = -(1 << self.bits - 1) if self.kind == "signed" else 0
+        return least, least + (1 << self.bits) - 1
 
     def __repr__(self) -> str:
         return self.name
 
 
-boolean = DType("bool", "bool", np.dtype(np.bool_))
-f16 = DType("f16", "float", np.dtype(np.float16))
-bf16 = DType("bf16", "float", np.dtype(ml_dtypes.bfloat16))
-f32 = DType("f32", "float", np.dtype(np.float32))
-f64 = DType("f64", "float", np.dtype(np.float64))
-i8, i16, i32, i64 = (DType(f"i{8 * n}", "signed", np.dtype(f"i{n}")) for n in (1, 2, 4, 8))
-u8, u16, u32, u64 = (DType(f"u{8 * n}", "unsigned", np.dtype(f"u{n}")) for n in (1, 2, 4, 8))
+BY_NAME: dict[str, DType] = {}
 
-BY_NAME = {t.name: t for t in (boolean, f16, bf16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64)}
+
+def _define(name: str, kind: Kind, numpy: Any, bits: int, compute: DType | None = None) -> DType:
+    BY_NAME[name] = DType(name, kind, np.dtype(numpy), bits, compute)
+    return BY_NAME[name]
+
+
+boolean = _define("bool", "bool", np.bool_, 1)
+f32 = _define("f32", "float", np.float32, 32)
+f64 = _define("f64", "float", np.float64, 64)
+i8, i16, i32, i64 = (_define(f"i{n}", "signed", f"int{n}", n) for n in (8, 16, 32, 64))
+u8, u16, u32, u64 = (_define(f"u{n}", "unsigned", f"uint{n}", n) for n in (8, 16, 32, 64))
+f16 = _define("f16", "float", np.float16, 16, f32)
+bf16 = _define("bf16", "float", ml_dtypes.bfloat16, 16, f32)
+f8e4m3fn = _define("f8e4m3fn", "float", ml_dtypes.float8_e4m3fn, 8, f32)
+f8e4m3fnuz = _define("f8e4m3fnuz", "float", ml_dtypes.float8_e4m3fnuz, 8, f32)
+f8e5m2 = _define("f8e5m2", "float", ml_dtypes.float8_e5m2, 8, f32)
+f8e5m2fnuz = _define("f8e5m2fnuz", "float", ml_dtypes.float8_e5m2fnuz, 8, f32)
+f8e8m0 = _define("f8e8m0", "float", ml_dtypes.float8_e8m0fnu, 8, f32)
+f6e2m3 = _define("f6e2m3", "float", ml_dtypes.float6_e2m3fn, 6, f32)
+f6e3m2 = _define("f6e3m2", "float", ml_dtypes.float6_e3m2fn, 6, f32)
+f4e2m1 = _define("f4e2m1", "float", ml_dtypes.float4_e2m1fn, 4, f32)
+i4 = _define("i4", "signed", ml_dtypes.int4, 4, i8)
+u4 = _define("u4", "unsigned", ml_dtypes.uint4, 4, u8)
+i2 = _define("i2", "signed", ml_dtypes.int2, 2, i8)
+u2 = _define("u2", "unsigned", ml_dtypes.uint2, 2, u8)
+
 _BY_NUMPY = {t.numpy: t for t in BY_NAME.values()}
 
 
@@ -87,3 +117,29 @@ def integer(bits: int, signed: bool = True) -> DType:
 def raw_bytes(array: Array) -> Array:
     """The same memory if it is dense. Not every element type has the buffer protocol."""
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def pack_bits(array: Array) -> Array:
+    """The bytes of a constant on a device. Of elements that share one, the first is lowest."""
+    dtype, data = dtype_of(array.dtype), raw_bytes(array)
+    if dtype.per_byte == 1:
+        return data
+    packed = np.zeros(-(-data.size // dtype.per_byte), np.uint8)
+    for place in range(dtype.per_byte):
+        part = data[place :: dtype.per_byte] & (1 << dtype.bits) - 1
+        packed[: part.size] |= part << place * dtype.bits
+    return packed
+
+
+def unpack_bits(data: Array, dtype: DType, count: int) -> Array:
+    """``count`` elements of a small type from bytes with no gaps between them, low bits first."""
+    if data.size != -(-count * dtype.bits // 8):
+        raise Error(f"{data.size} bytes are not {count} elements of {dtype}")
+    if dtype.bits == 8:
+        return data.view(dtype.numpy)
+    if dtype.per_byte > 1:
+        codes = data[:, None] >> np.arange(0, 8, dtype.bits, dtype=np.uint8) & (1 << dtype.bits) - 1
+    else:
+        bits = np.unpackbits(data, count=count * dtype.bits, bitorder="little")
+        codes = np.packbits(bits.reshape(count, dtype.bits), axis=1, bitorder="little")
+    return codes.reshape(-1)[:count].view(dtype.numpy)

@@ -229,7 +229,7 @@ class HoldsOp(BodyOp):
 
 KERNEL_FUNCTIONS = {
     **dict.fromkeys(("convert", "bitcast", "splat", "low", "high", "exp2", "popcount"), 1),
-    **dict.fromkeys(("shl", "larger", "copysign", "fast_div"), 2),
+    **dict.fromkeys(("larger", "copysign", "fast_div"), 2),
     "fma": 3,
 }
 """Beyond the scalar table. ``exp2`` and ``fast_div`` are approximate; ``larger`` may drop NaN."""

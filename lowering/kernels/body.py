@@ -161,6 +161,9 @@ class Body:
             result = self._element(op.input, index, known)
             if tensor.dtype is not nn.info(op.input).dtype:
                 result = result.to(tensor.dtype)
+        if tensor.dtype.is_small:
+            # Rounding to so few bits is part of the result, whether or not it is stored.
+            result = result.to(tensor.dtype)
         known[value] = result.to(tensor.dtype.compute)
         return known[value]
 
@@ -180,6 +183,9 @@ class _Algebra:
 
     def convert(self, value: Value, dtype: DType) -> Value:
         return value.to(dtype)
+
+    def bitcast(self, value: Value, dtype: DType) -> Value:
+        return self._k.bitcast(value, dtype)
 
     def size(self, value: Dim) -> Value:
         return self._k.index_value(value)

@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Generator, Hashable, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
@@ -25,6 +25,7 @@ from ...runtime import dtypes, expr
 from ...runtime.dtypes import DType
 from ...runtime.expr import Dim, Dims, Var
 from ...runtime.target import Target
+from . import small_types
 
 _VECTOR = "~vector"
 _LOCAL_ALIGNMENT = 128
@@ -75,6 +76,8 @@ class Pointer:
     alignment: int
     """Bytes."""
     unchanging: bool = False
+    per_byte: int = 1
+    """Above 1 for a packed constant. Addresses count elements all the same."""
 
     def __getitem__(self, address: Dim) -> Value:
         return self.builder.load(self, address)
@@ -123,6 +126,7 @@ class KernelBuilder:
         self._bound: dict[str, SSAValue] = {}
         self._indices: dict[tuple[SSAValue, int, int], Dim] = {}
         self._masks: list[Dim] = []
+        self._decoded: dict[tuple[SSAValue, DType], Value] = {}
         self._local_bytes = self._local_peak = 0
         self._wide = False
         self.tile = self._bind(self._entry.args[0], 0, expr.upper(tiles) - 1, "tile")
@@ -143,10 +147,11 @@ class KernelBuilder:
     # Memory
 
     def argument(self, space: str, dtype: DType, alignment: int, unchanging: bool) -> Pointer:
-        element = ocl.Vector(dtype)
+        per_byte = dtype.per_byte if space == "constant" else 1
+        element = ocl.Vector(dtypes.u8 if per_byte > 1 else dtype)
         position = len(self._entry.args) - len(self.symbols)
         ssa = self._entry.insert_arg(ocl.PointerType((space, element)), position)
-        return Pointer(self, ssa, element, alignment, unchanging)
+        return Pointer(self, ssa, ocl.Vector(dtype), alignment, unchanging, per_byte)
 
     def private(self, dtype: DType, count: int = 1, width: int = 1) -> Pointer:
         element = ocl.Vector(dtype, width)
@@ -179,7 +184,15 @@ class KernelBuilder:
         if conditions is None:
             return self.constant(0, dtype, width)
         start = self.consecutive(address) if var else address
+        if (
+            var
+            and start is not None
+            and (start % pointer.per_byte != 0 or width < pointer.per_byte)
+        ):
+            start = None
         if start is not None and not vector_variable(*conditions):
+            if pointer.per_byte > 1:
+                return self._load_packed(pointer, start, width)
             operands = [pointer.ssa, *self._mask_operand(conditions)]
             align = self._alignment(pointer, start, width)
             return self.pure(
@@ -198,6 +211,18 @@ class KernelBuilder:
         with self.unless(*whole):
             result[0] = by_lane()
         return result[0]
+
+    def _load_packed(self, pointer: Pointer, start: Dim, width: int) -> Value:
+        """One element, or whole bytes. Each lane shifts the word that holds its element."""
+        dtype, count = pointer.element.dtype, max(width // pointer.per_byte, 1)
+        plain = replace(pointer, element=ocl.Vector(dtypes.u8), per_byte=1)
+        data = plain[start // pointer.per_byte + self.vector(count)]
+        word = dtypes.integer(8 * min(count, 4), signed=False)
+        words = self.pure(ocl.ApplyOp, [data.ssa], word, count // word.size, f="bitcast")
+        lanes = [words[i * dtype.bits // 32].to(dtypes.u32) for i in range(width)]
+        places = self.index_value((start % pointer.per_byte + self.vector(width)) * dtype.bits % 32)
+        codes = self.pack(lanes) >> places.to(dtypes.u32) & (1 << dtype.bits) - 1
+        return self.bitcast(codes.to(dtypes.u8), dtype)
 
     def store(self, pointer: Pointer, address: Dim, value: Value | float) -> None:
         conditions = self._conditions_for(pointer)
@@ -221,7 +246,7 @@ class KernelBuilder:
                     self.store(pointer, at_lane(address, lane), stored[lane])
 
     def prefetch(self, pointer: Pointer, address: Dim) -> None:
-        self.emit(ocl.PrefetchOp, [pointer.ssa], [address])
+        self.emit(ocl.PrefetchOp, [pointer.ssa], [address // pointer.per_byte])
 
     def is_one_access(self, source: Pointer, address: Dim, align: int = 1) -> bool:
         """Whether the vector at ``address`` is consecutive, so aligned, and under one mask."""
@@ -403,6 +428,13 @@ class KernelBuilder:
     def convert(self, value: Value, dtype: DType) -> Value:
         if value.dtype is dtype:
             return value
+        if value.dtype.is_small:
+            decoded = small_types.decode(value)
+            self._decoded[decoded.ssa, value.dtype] = value
+            return decoded.to(dtype)
+        if dtype.is_small:
+            known = self._decoded.get((value.ssa, dtype))
+            return small_types.encode(value, dtype) if known is None else known
         op = value.ssa.owner
         if value.dtype is dtypes.f32 and isinstance(op, ocl.ApplyOp) and op.f.data == "convert":
             source = op.operands[0]

@@ -6,8 +6,9 @@ from functools import reduce
 
 from ...dialects.builder import Tensor
 from ...dialects.layers import Builder
-from ...errors import Error, UnsupportedError
-from ..operators import arithmetic
+from ...errors import Error
+from ...runtime import dtypes
+from ..operators import arithmetic, casts
 from .node import Node, converts
 from .reading import element_type
 
@@ -87,16 +88,15 @@ def is_inf(b: Builder, node: Node) -> Tensor:
 
 @converts("Cast", "CastLike")
 def cast(b: Builder, node: Node) -> Tensor:
-    return b.cast(node[0], element_type(node.get("to")) if node.kind == "Cast" else node[1].dtype)
+    x, saturate = node[0], bool(node.get("saturate", 1))
+    dtype = element_type(node.get("to")) if node.kind == "Cast" else node[1].dtype
+    if dtype is dtypes.f8e8m0:
+        return casts.to_power_of_two(b, x, node.get("round_mode", "up"), saturate)
+    if saturate and dtype.is_float and dtype.is_small:
+        return casts.saturating_cast(b, x, dtype)
+    return b.cast(x, dtype)
 
 
 @converts("BitCast")
 def bit_cast(b: Builder, node: Node) -> Tensor:
-    source, wanted = node[0].dtype, element_type(node.get("to"))
-    if source.bits == wanted.bits and not (source.is_float or wanted.is_float):
-        return b.cast(node[0], wanted)
-    if source.size != wanted.size:
-        raise Error(f"{source} and {wanted} differ in size")
-    if (array := b.known(node[0])) is None or array.dtype == object:
-        raise UnsupportedError(f"reading the bits of {source} as {wanted} is not supported")
-    return b.copy(b.constant(array.view(wanted.numpy)))
+    return casts.bit_cast(b, node[0], element_type(node.get("to")))

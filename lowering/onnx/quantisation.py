@@ -7,6 +7,7 @@ from ...dialects.layers import Builder
 from ...dialects.scalar import Scalar
 from ...runtime import dtypes, expr
 from ...runtime.dtypes import DType
+from ..operators.casts import saturating_cast
 from .node import Node, converts
 from .reading import element_type
 from .windows import window_options
@@ -40,8 +41,8 @@ def _quantise(b: Builder, steps: Tensor, zero: Tensor | None, dtype: DType) -> T
 
 
 def _centred(b: Builder, x: Tensor, zero: Tensor | None) -> Tensor:
-    x = b.convert(x, dtypes.i32)
-    return x if zero is None else x - b.convert(zero, dtypes.i32)
+    x = b.convert(x, dtypes.f32 if x.dtype.is_float else dtypes.i32)
+    return x if zero is None else x - b.convert(zero, x.dtype)
 
 
 @converts("QuantizeLinear")
@@ -49,7 +50,12 @@ def quantise(b: Builder, node: Node) -> Tensor:
     scale, zero = _stretched(b, node, node[1]), _zero_point(b, node)
     dtype = _chosen_type(node, "output_dtype", dtypes.u8 if zero is None else zero.dtype)
     precision = _chosen_type(node, "precision", scale.dtype if scale.dtype.is_float else dtypes.f32)
-    return _quantise(b, b.convert(node[0], precision) / b.convert(scale, precision), zero, dtype)
+    precision = dtypes.f32 if precision.is_small else precision
+    steps = b.convert(node[0], precision) / b.convert(scale, precision)
+    if not dtype.is_float:
+        return _quantise(b, steps, zero, dtype)
+    steps = steps if zero is None else steps + b.convert(zero, precision)
+    return saturating_cast(b, steps, dtype) if node.get("saturate", 1) else b.cast(steps, dtype)
 
 
 @converts("DequantizeLinear")

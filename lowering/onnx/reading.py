@@ -19,10 +19,10 @@ from ...runtime.dtypes import Array, DType
 Source: TypeAlias = "str | os.PathLike[str] | bytes | onnx.ModelProto"
 
 ELEMENT_CODES: dict[DType, int] = {
-    dtype: onnx.TensorProto.BFLOAT16
-    if dtype is dtypes.bf16
-    else onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy)
+    dtype: code
+    for code in onnx.helper.get_all_tensor_dtypes()
     for dtype in dtypes.BY_NAME.values()
+    if onnx.helper.tensor_dtype_to_np_dtype(code) == dtype.numpy
 }
 _ELEMENT_TYPES = {code: dtype for dtype, code in ELEMENT_CODES.items()}
 
@@ -80,7 +80,7 @@ def read_tensor(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             array = _map_external(tensor, dtype, model_path)
         elif tensor.HasField("raw_data"):
-            array = np.frombuffer(tensor.raw_data, dtype.numpy)
+            array = _elements(np.frombuffer(tensor.raw_data, np.uint8), dtype, math.prod(shape))
         else:
             array = onnx.numpy_helper.to_array(tensor)
         array = array.reshape(shape)
@@ -123,9 +123,13 @@ def _map_external(tensor: onnx.TensorProto, dtype: DType, model_path: Path | Non
     if not path.is_file():
         raise Error(f"its data is in {location!r}, which is missing from {model_path.parent}")
     count, offset = math.prod(tensor.dims), int(entries.get("offset", 0))
-    size = count * dtype.size
+    size = -(-count * dtype.bits // 8) if dtype.is_small else count * dtype.size
     if int(entries.get("length", size)) != size or not 0 <= offset <= path.stat().st_size - size:
         raise Error(f"{location!r} does not hold its {size} bytes at offset {offset}")
     if count == 0:
         return np.empty(0, dtype.numpy)
-    return np.asarray(np.memmap(path, dtype.numpy, "r", offset, (count,)))
+    return _elements(np.asarray(np.memmap(path, np.uint8, "r", offset, (size,))), dtype, count)
+
+
+def _elements(data: Array, dtype: DType, count: int) -> Array:
+    return dtypes.unpack_bits(data, dtype, count) if dtype.is_small else data.view(dtype.numpy)

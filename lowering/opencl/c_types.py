@@ -1,12 +1,15 @@
 """How values are spelled in OpenCL C.
 
 A bool is an int: 0 or 1 as a scalar, 0 or -1 in a vector, as OpenCL's comparisons give it. 16-bit
-floats are only bits, held two to a uint, so no device needs an extension for them.
+floats are only bits, held two to a uint, so no device needs an extension for them. Smaller types
+are bits in a uchar.
 """
 
 from __future__ import annotations
 
 import math
+
+import numpy as np
 
 from ...dialects.ocl import Vector
 from ...runtime import dtypes
@@ -16,12 +19,14 @@ _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
 
 
 def is_narrow(dtype: DType) -> bool:
-    return dtype.compute is not dtype
+    return dtype.is_float and dtype.size == 2
 
 
 def scalar_name(dtype: DType) -> str:
     if dtype is dtypes.boolean:
         return "int"
+    if dtype.is_small:
+        return "uchar"
     if dtype.is_float:
         return {2: "ushort", 4: "float", 8: "double"}[dtype.size]
     return ("u" if dtype.kind == "unsigned" else "") + _INTEGERS[dtype.size]
@@ -61,6 +66,9 @@ def literal(number: float, vector: Vector) -> str:
     if is_narrow(dtype):
         bits = int(dtype.numpy.type(number).view("u2"))
         text = f"{bits * 0x10001 if vector.width > 1 else bits}u"
+    elif dtype.is_small:
+        code = dtypes.raw_bytes(np.array(number).astype(dtype.numpy))[0]
+        text = f"{code}u"
     elif dtype is dtypes.boolean:
         text = "0" if not number else "1" if vector.width == 1 else "-1"
     elif not dtype.is_float:

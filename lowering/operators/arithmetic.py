@@ -88,13 +88,11 @@ def bit_shift(b: Builder, x: Tensor, counts: Tensor, left: bool) -> Tensor:
     unsigned = dtypes.integer(bits, signed=False)
 
     def body(x: Scalar, count: Scalar) -> Scalar:
-        count, factor = count.to(unsigned), x.builder.constant(1, unsigned)
-        for bit in range(bits.bit_length() - 1):
-            factor = (count & 1 << bit).ne(0).select(factor * (1 << (1 << bit)), factor)
+        count = count.to(unsigned)
+        places = count.min(bits - 1).to(x.dtype)
         if left:
-            return (count < bits).select(x.to(unsigned) * factor, 0).to(x.dtype)
-        fill = -(x < 0).to(x.dtype)
-        return (count < bits).select((x ^ fill).to(unsigned) / factor, 0).to(x.dtype) ^ fill
+            return (count < bits).select(x << places, 0)
+        return x >> places if x.dtype.kind == "signed" else (count < bits).select(x >> places, 0)
 
     return b.map(body, x, counts)
 

@@ -9,11 +9,10 @@ from pitfalls import CASES
 
 LEFT_OUT = re.compile(
     r"unsupported operators"
-    r"|element type (float[468]|u?int[24]\b|string|complex)"
+    r"|element type (string|complex)"
     r"|only tensors are supported"
     r"|oldest supported is 7"
     r"|dropping elements at random"
-    r"|reading the bits of"
 )
 """The only reasons for which a case may be refused."""
 
