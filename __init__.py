@@ -11,6 +11,7 @@ from .runtime.drivers import announce_intel_runtime
 
 if TYPE_CHECKING:
     from .compiler import compile, lower
+    from .dialects.control import Iteration
     from .dialects.layers import Builder
     from .model import Model
     from .modules import run_passes, write_module
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 # Loaded on first use, so that the runtime can be imported without the compiler, and the reverse.
 _HOMES = {
     "Builder": ".dialects.layers",
+    "Iteration": ".dialects.control",
     "Model": ".model",
     "Target": ".runtime.target",
     "compile": ".compiler",
@@ -32,6 +34,7 @@ _HOMES = {
 __all__ = [
     "Builder",
     "Error",
+    "Iteration",
     "Model",
     "Target",
     "UnsupportedError",

@@ -20,6 +20,7 @@ from ..runtime.expr import Dim, Dims
 from . import nn
 from .interpreter import fold
 from .layout import Layout
+from .nn.flow import live_ops
 from .operators import Operators
 from .plain_op import add_origin, origin
 from .scalar import INDEX, Scalar, ScalarBuilder
@@ -72,7 +73,7 @@ class CoreBuilder:
     """One method for each op of the dialect. ``Builder`` adds the layers that are made of them."""
 
     def __init__(self) -> None:
-        self._block = Block()
+        self._entry = self._block = Block()
         self._inputs: dict[str, SSAValue] = {}
         self._states: dict[SSAValue, str] = {}
         self._known: dict[SSAValue, Array | None] = {}
@@ -108,7 +109,7 @@ class CoreBuilder:
             raise Error(f"there already is an input named {name!r}")
         info = nn.TensorInfo(dtype_of(dtype), as_dims(shape))
         kind = self._type(info.with_layout(Layout.parse(layout) if layout else None))
-        self._inputs[name] = self._block.insert_arg(kind, len(self._block.args))
+        self._inputs[name] = self._entry.insert_arg(kind, len(self._entry.args))
         return Tensor(self, self._inputs[name])
 
     def constant(self, data: npt.ArrayLike, dtype: TypeLike | None = None) -> Tensor:
@@ -157,19 +158,16 @@ class CoreBuilder:
         layouts = tuple(str(nn.info(value).layout or "") for value in values)
         block = Block(arg_types=self._block.arg_types)
         copies: dict[SSAValue, SSAValue] = dict(zip(self._block.args, block.args))
-        needed = set(values)
-        kept: list[Operation] = []
-        for op in reversed(self._block.ops):
-            if isinstance(op, nn.AssignOp | nn.StateOp) or op.results[0] in needed:
-                needed.update(op.operands)
-                kept.append(op)
-        block.add_ops(op.clone(copies) for op in reversed(kept))
-        results = (copies[value] for value in values)
+        block.add_ops(op.clone(copies) for op in live_ops(self._block, values))
+        results = (copies.get(value, value) for value in values)
         pinned = layouts if any(layouts) else None
         block.add_op(nn.OutputOp.make(results, names=tuple(outputs), layouts=pinned))
         graph = nn.GraphOp.make(regions=[Region(block)], inputs=tuple(self._inputs))
         with _as_errors():
             graph.verify_()
+            for op in graph.walk() if nn.has_flow(block) else ():
+                if isinstance(op, nn.FlowOp):
+                    op.verify_()
         return ModuleOp([graph])
 
     def known(self, tensor: Tensor) -> Array | None:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ..errors import Error
 from ..runtime.dtypes import Array
 from ..runtime.signature import Port, bind_inputs
+from ..runtime.sizes import define, match_shapes
 from . import nn
 from .algebra import UndecidedError, dimension_array
 from .nn.base import Sizes, concrete
@@ -53,7 +56,7 @@ def port(name: str, value: nn.TensorInfo) -> Port:
 class Interpreter:
     """Runs a graph as ``Model.run`` does, and keeps its state between runs."""
 
-    def __init__(self, graph: nn.GraphOp) -> None:
+    def __init__(self, graph: nn.NetworkOp) -> None:
         self._graph = graph
         self.state: dict[str, Array] = {}
 
@@ -83,12 +86,13 @@ class Interpreter:
         self,
         block: Block,
         arguments: Sequence[Array],
-        sizes: Sizes,
+        sizes: dict[str, int],
         assigned: dict[str, Array],
         observe: Callable[[SSAValue, Array], None] | None = None,
+        outer: Mapping[SSAValue, Array] = {},
     ) -> list[Array]:
-        values: dict[SSAValue, Array] = dict(zip(block.args, arguments))
-        last_user = {operand: op for op in block.ops for operand in op.operands}
+        values: dict[SSAValue, Array] = {**outer, **dict(zip(block.args, arguments))}
+        last_user = {operand: op for op in block.ops for operand in _read_by(op)}
         operands: list[Array] = []
         for op in block.ops:
             operands = [values[operand] for operand in op.operands]
@@ -97,6 +101,14 @@ class Interpreter:
                 results = [evaluate(op, operands, sizes)]
             elif isinstance(op, nn.FusedOp):
                 results = self._run_block(op.body.block, operands, sizes, assigned)
+            elif isinstance(op, nn.CallOp):
+                results = self.call(op, operands, sizes)
+            elif isinstance(op, nn.FlowOp):
+
+                def run(region: Region, given: Sequence[Array]) -> list[Array]:
+                    return self._run_block(region.block, given, sizes, assigned, None, values)
+
+                results = _flow(op, operands, sizes, run)
             elif isinstance(op, nn.StateOp):
                 results = [self.state.get(op.key.data, op.initial.data.array)]
             elif isinstance(op, nn.AssignOp):
@@ -105,7 +117,56 @@ class Interpreter:
                 values[value] = result
                 if observe:
                     observe(value, result)
-            for operand in set(op.operands):
+            for operand in set(_read_by(op)):
                 if last_user[operand] is op:
-                    del values[operand]
+                    values.pop(operand, None)
         return operands
+
+    def call(self, op: nn.CallOp, operands: Sequence[Array], sizes: dict[str, int]) -> list[Array]:
+        module = self._graph.parent_op()
+        assert isinstance(module, ModuleOp)
+        return self._run_block(nn.graphs(module)[op.piece.data].body.block, operands, sizes, {})
+
+
+def _read_by(op: Operation) -> Iterator[SSAValue]:
+    for inner in op.walk() if isinstance(op, nn.FlowOp) else [op]:
+        yield from inner.operands
+
+
+def _flow(
+    op: nn.FlowOp,
+    operands: list[Array],
+    sizes: dict[str, int],
+    run: Callable[[Region, Sequence[Array]], list[Array]],
+) -> list[Array]:
+    def matched(values: Sequence[SSAValue], arrays: list[Array]) -> list[Array]:
+        declared = [nn.info(value).shape for value in values]
+        match_shapes(sizes, declared, [array.shape for array in arrays], op.free, op.label)
+        return arrays
+
+    if isinstance(op, nn.MeasureOp):
+        for symbol, value in zip(op.free, operands[0].tolist()):
+            define(sizes, symbol, value, op.label)
+        return []
+    if isinstance(op, nn.IfOp):
+        return matched(op.results, run(op.then if operands[0] else op.otherwise, ()))
+    if not isinstance(op, nn.LoopOp):
+        return matched(op.results, operands)
+    arguments, ends = op.body.block.args, (len(op.body.block.args), len(op.results))
+    carried, conditions = operands[: ends[0]], operands[ends[0] :]
+    count = concrete((op.count.data,), sizes)[0] if op.count else math.inf
+    rows: list[list[Array]] = []
+    while len(rows) < count and all(conditions):
+        define(sizes, op.step.data, len(rows), op.label)
+        made = run(op.body, matched(arguments, carried))
+        carried, conditions = made[: ends[0]], made[ends[1] :]
+        rows.append(made[ends[0] : ends[1]])
+        if [row.shape for row in rows[-1]] != [row.shape for row in rows[0]]:
+            raise Error(f"{op.label}: the shape of a stacked value changes between steps")
+    if op.steps:
+        define(sizes, op.steps.data, len(rows), op.label)
+    stacks = [np.stack(column) for column in zip(*rows)] or [
+        np.empty(concrete(tuple(0 if n in op.free else n for n in x.shape), sizes), x.dtype.numpy)
+        for x in map(nn.info, op.results[ends[0] :])
+    ]
+    return matched(op.results, [*carried, *stacks])

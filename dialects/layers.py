@@ -18,6 +18,7 @@ from .nn.binary import WORD_BITS
 from .nn.windows import rounded_quotient
 from .resampling import Resampling
 from .scalar import INDEX, Scalar, ScalarBuilder, within
+from .selection import SelectionBuilder
 
 Spatial = int | Sequence[int]
 Padding = int | Sequence[Dim]
@@ -40,7 +41,7 @@ def _window(x: Tensor, strides: Spatial, pads: Padding, dilations: Spatial) -> d
     }
 
 
-class Builder(Resampling):
+class Builder(Resampling, SelectionBuilder):
     """Builds an nn module from Python. Images are ordered batch, channels, space.
 
     b = Builder()

@@ -36,19 +36,13 @@ from ..plain_op import PlainOp, require, verify_dominance
 from ..scalar import YieldOp
 from .base import TensorOp
 from .elementwise import ConstantOp, MapOp
+from .flow import CallOp, FlowOp, has_flow, symbols_of, verify_symbols
 from .movement import ConcatOp, ReorderOp, ViewOp
 
 
-@irdl_op_definition
-class GraphOp(PlainOp):
-    """A network. Its arguments are the inputs, passed in the layouts of their types.
+class NetworkOp(PlainOp):
+    """Has named inputs and outputs. Its arguments are passed in the layouts of their types."""
 
-    nn.graph inputs=["x"] (%x: !nn.tensor<f32[2, 3]>) {
-      nn.output %x names=["y"]
-    }
-    """
-
-    name = "nn.graph"
     inputs = prop_def(TextsAttr)
     body = region_def("single_block")
     traits = traits_def(IsolatedFromAbove())
@@ -67,9 +61,12 @@ class GraphOp(PlainOp):
         verify_dominance(self.body)
         for argument in block.args:
             info(argument)
-        allowed = (TensorOp, FusedOp, StateOp, AssignOp, OutputOp)
+        work = (CallOp,) if isinstance(self, HostOp) else (TensorOp, FusedOp)
         for op in block.ops:
-            require(isinstance(op, allowed), f"{op.name} cannot stand directly in a graph")
+            allowed = isinstance(op, (*work, FlowOp, StateOp, AssignOp, OutputOp))
+            require(allowed, f"{op.name} cannot stand directly in a graph")
+        if has_flow(block):
+            verify_symbols(block, symbols_of([n for x in block.args for n in info(x).shape]))
         for kind in (StateOp, AssignOp):
             keys = [op.key.data for op in block.ops if isinstance(op, kind)]
             require(len(set(keys)) == len(keys), f"{kind.name} is repeated for one state")
@@ -82,6 +79,26 @@ class GraphOp(PlainOp):
                     f"no state {op.key.data!r} has the type of the assigned value",
                 )
                 _require_layout(new, state.physical if state else new.physical)
+
+
+@irdl_op_definition
+class GraphOp(NetworkOp):
+    """A network.
+
+    nn.graph inputs=["x"] (%x: !nn.tensor<f32[2, 3]>) {
+      nn.output %x names=["y"]
+    }
+    """
+
+    name = "nn.graph"
+
+
+@irdl_op_definition
+class HostOp(NetworkOp):
+    """What is left of a graph with control flow once its straight pieces are graphs of their own.
+    It calls them, and stays the same through all later stages."""
+
+    name = "nn.host"
 
 
 def _require_layout(value: TensorInfo, layout: Layout) -> None:
@@ -100,7 +117,7 @@ class OutputOp(PlainOp):
     values = var_operand_def(TensorType)
     names = prop_def(TextsAttr)
     layouts = opt_prop_def(TextsAttr)
-    traits = traits_def(IsTerminator(), HasParent(GraphOp))
+    traits = traits_def(IsTerminator(), HasParent(GraphOp, HostOp))
 
     @property
     def declared(self) -> list[TensorInfo]:
@@ -200,6 +217,10 @@ class FusedOp(PlainOp):
 
 def graphs(module: ModuleOp) -> list[GraphOp]:
     return [op for op in module.ops if isinstance(op, GraphOp)]
+
+
+def host_of(module: ModuleOp) -> HostOp | None:
+    return next((op for op in module.ops if isinstance(op, HostOp)), None)
 
 
 def module_target(module: ModuleOp) -> Target:
