@@ -45,12 +45,12 @@ class ControlBuilder(CoreBuilder):
         count = expr.product(x.shape)
         if x.dtype.is_float or not isinstance(count, int):
             raise Error(f"only a fixed number of integers can be measured, and not {x}")
+        if len(sizes) < 2 or sizes.start < 0 or sizes.step != 1:
+            raise Error(f"{sizes} must hold two or more sizes in a row")
         known = self.known(x)
         values: list[Dim] = [] if known is None else known.ravel().tolist()
         if known is not None and all(n in sizes for v in values for n in expr.bounds(v)):
             return tuple(n if isinstance(n, expr.Expr) else int(n) for n in values)
-        if len(sizes) == 1:
-            return (sizes[0],) * count
         symbols = tuple(self._fresh("size", sizes[0], sizes[-1]) for _ in range(count))
         vector = self.reshape(self.convert(x, dtypes.i64), [count])
         self._append(nn.MeasureOp.make([self._plain(vector).value], sizes=symbols))
@@ -270,7 +270,9 @@ class _Extents:
             if place not in self._symbols and self._growth[place] == 0 and steady:
                 self._growth[place] = more
             else:
-                groups.setdefault((self._first[place], guess[place], found[place]), []).append(place)
+                groups.setdefault((self._first[place], guess[place], found[place]), []).append(
+                    place
+                )
         for (first, old, new), places in groups.items():
             sharers = [place for place, symbol in self._symbols.items() if symbol == old]
             if sorted(sharers) != places:

@@ -251,7 +251,9 @@ class SelectionBuilder(ControlBuilder):
             block, sources = (rows, _BLOCK), [ranked, overlap, kept, counts, available]
             open_ = self.generate(block, "bool", is_open, sources, "suppress")
             masks = self.generate(block, "u64", rivals, [ranked, overlap, bits], "suppress")
-            won = self.generate([rows], "u64", winners, [open_, masks, bits, counts, most], "suppress")
+            won = self.generate(
+                [rows], "u64", winners, [open_, masks, bits, counts, most], "suppress"
+            )
             flags = (self.reshape(won, (rows, 1)) & bits).ne(0)
             total = counts + self._count(flags)
             end = self.cast(self.dimensions([first + _BLOCK]), INDEX)
@@ -312,8 +314,10 @@ class SelectionBuilder(ControlBuilder):
         return self.reduce(self.cast(flags, INDEX), "sum", [-1], keep=False)
 
     def _most(self, counts: Tensor, limit: Dim) -> Dim:
+        if expr.upper(limit) <= 0:
+            return 0
         largest = self.reduce(counts, "max", keep=False).max(0) if counts.rank else counts
-        return self.measure(largest, range(max(expr.upper(limit), 0) + 1))[0]
+        return self.measure(largest, range(expr.upper(limit) + 1))[0]
 
     def _running_count(self, x: Tensor) -> Tensor:
         """Inclusive sums along the last axis."""

@@ -207,7 +207,7 @@ def has_flow(block: Block) -> bool:
 
 
 def live_ops(block: Block, results: Sequence[SSAValue]) -> list[Operation]:
-    """In order, the ops that ``results`` depend on through values or symbols, and those of state."""
+    """In order, the ops that ``results`` need, by value or by symbol, and those of state."""
     needed, symbols, flows = set(results), set[Var](), has_flow(block)
     kept: list[Operation] = []
     for op in reversed(block.ops):

@@ -4,6 +4,7 @@ from . import (
     activations,
     arithmetic,
     attention,
+    flow,
     indexing,
     linear,
     norms,
@@ -19,7 +20,7 @@ from . import (
 from .model import OnnxModel, read_model
 
 FAMILIES = (
-    *(activations, arithmetic, attention, indexing, linear, norms, optimisers),
+    *(activations, arithmetic, attention, flow, indexing, linear, norms, optimisers),
     *(quantisation, recurrent, reductions, resizing, sampling, shapes, windows),
 )
 

@@ -98,7 +98,10 @@ def scan(b: Builder, node: Node) -> Sequence[Tensor]:
     if node.opset < 9:
         return _scan_batches(b, node, zeros)
     axes, backwards = node.get("scan_input_axes", zeros), node.get("scan_input_directions", zeros)
-    results, states = _scanned(b, node, node.operands, axes, backwards), len(node.inputs) - len(axes)
+    results, states = (
+        _scanned(b, node, node.operands, axes, backwards),
+        len(node.inputs) - len(axes),
+    )
     for place, backward in enumerate(node.get("scan_output_directions", ()), states):
         results[place] = _flipped(b, results[place], 0) if backward else results[place]
     for place, axis in enumerate(node.get("scan_output_axes", ()), states):

@@ -26,8 +26,8 @@ from .reading import ELEMENT_CODES, read_initializers, read_sparse, read_tensor
 
 OPSETS = range(7, 30)
 """The versions of the default domain whose meanings the converters follow."""
-_NOT_INLINED = ("Bernoulli", "LinearAttention", "SequenceMap")
-"""Their definitions need random numbers, loops or sequences."""
+_NOT_INLINED = ("Bernoulli", "SequenceMap")
+"""Their definitions need random numbers or sequences."""
 
 
 def node_name(node: onnx.NodeProto) -> str:
@@ -115,11 +115,15 @@ class Scope:
                     if name and result is not None:
                         self._define(name, result)
 
-    def inline(self, graph: onnx.GraphProto) -> list[Tensor]:
+    def inline(self, graph: onnx.GraphProto, inputs: Sequence[Tensor]) -> list[Tensor]:
         values = self.values.new_child({**read_initializers(graph, self.library.path)})
+        names = [value.name for value in graph.input]
+        if len(names) < len(inputs) or not values.maps[0].keys() >= set(names[len(inputs) :]):
+            raise Error(f"its subgraph takes {len(names)} input(s), and gets {len(inputs)}")
+        values.update(zip(names, inputs))
         inner = replace(self, values=values, layouts={})
         inner.add(graph.node)
-        return [self.builder.copy(inner.tensor(output.name)) for output in graph.output]
+        return [inner.tensor(output.name) for output in graph.output]
 
     @contextmanager
     def _building(self, proto: onnx.NodeProto) -> Generator[None]:

@@ -21,8 +21,8 @@ class Node(NodeInputs):
     attributes: dict[str, Any]
     """As Python values, with the defaults of the node's opset filled in."""
     builder: Builder
-    inline: Callable[[onnx.GraphProto], Sequence[Tensor]]
-    """Builds a subgraph that takes no inputs."""
+    inline: Callable[[onnx.GraphProto, Sequence[Tensor]], Sequence[Tensor]]
+    """Builds a subgraph on its inputs."""
 
     @property
     def kind(self) -> str:

@@ -58,11 +58,6 @@ def dropout(b: Builder, node: Node) -> Sequence[Tensor]:
     return b.copy(x), b.full(x.shape, 1, "bool" if node.opset >= 10 else x.dtype)
 
 
-@converts("If")
-def branch(b: Builder, node: Node) -> Sequence[Tensor]:
-    return node.inline(node.get("then_branch" if node.known(0).item() else "else_branch"))
-
-
 @converts("Reshape")
 def reshape(b: Builder, node: Node) -> Tensor:
     return shapes.reshape(b, node[0], node.dims(1), zero_copies=not node.get("allowzero"))

@@ -98,43 +98,8 @@ def top_k(b: Builder, x: Tensor, count: Dim, axis: int, largest: bool) -> tuple[
     """The elements and their positions, best first. Equal ones keep their order."""
     if expr.upper(count) < 0 or expr.lower(count - x.shape[axis]) > 0:
         raise Error(f"cannot take {count} of {x.shape[axis]} elements")
-    order = b.broadcast(b.along(b.arange(x.shape[axis], INDEX), axis, x.rank), x.shape)
-    for level in range(max(expr.upper(x.shape[axis]) - 1, 0).bit_length()):
-        order = _merge_runs(b, x, order, axis, 1 << level, largest)
+    order = b.argsort(x, axis, descending=largest)
     # Where sizes vary there may be too few elements. A gather notices, and a slice would not.
     enough = expr.upper(count - x.shape[axis]) <= 0
     best = b.slice(order, axis, 0, count) if enough else b.gather(order, b.arange(count), axis)
     return gather_elements(b, x, best, axis), b.cast(best, dtypes.i64)
-
-
-def _merge_runs(b: Builder, x: Tensor, order: Tensor, axis: int, run: int, largest: bool) -> Tensor:
-    """A pass of a stable merge sort of positions, with NaN as the largest value.
-
-    Each place bisects for how many of the places before it are filled from the left run.
-    """
-
-    def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
-        def position(place: Scalar) -> Scalar:
-            return s.load(1, replaced(index, axis, place))
-
-        def overtakes(right: Scalar, left: Scalar) -> Scalar:
-            pair = [s.load(0, replaced(index, axis, position(place))) for place in (right, left)]
-            high, low = pair if largest else pair[::-1]
-            return (high > low) | high.ne(high) & low.eq(low)
-
-        place, extent = index[axis], s.size(x.shape[axis])
-        first = place - place % (2 * run)
-        middle, end = (first + run).min(extent), (first + 2 * run).min(extent)
-
-        def bisect(_: Scalar, low: Scalar, high: Scalar) -> list[Scalar]:
-            left = low + (high - low) / 2
-            stop = (low >= high) | overtakes(middle + place - left - 1, left)
-            return [stop.select(low, left + 1), stop.select(left, high)]
-
-        bounds = first.max(place - (end - middle)), place.min(middle)
-        left, _ = s.repeat(run.bit_length(), bounds, bisect)
-        right = middle + place - left
-        from_right = (right < end) & ((left >= middle) | overtakes(right, left))
-        return position(from_right.select(right, left))
-
-    return b.generate(x.shape, INDEX, body, [x, order], "sort")
