@@ -95,21 +95,21 @@ class Model:
         """The report, with each node's median ``time_us`` on the device. State stays as it was."""
         if runs < 1:
             raise Error(f"runs must be at least 1, not {runs}")
-        times: dict[str, list[list[cl.Event]]] = {}
+        traces: list[dict[str, list[cl.Event]]] = []
 
         def record(node: Node, events: list[cl.Event]) -> None:
-            times.setdefault(node.report["name"], []).append(events)
+            traces[-1].setdefault(node.report["name"], []).extend(events)
 
         with lifetimes.using_drivers():
             properties = cl.command_queue_properties.PROFILING_ENABLE
             timed = cl.CommandQueue(self._context, self.queue.device, properties)
             report = _report(self._pool_for(inputs).executable)
             for _ in range(runs):
+                traces.append({})
                 self.trace(inputs, record, timed)
         for node in report["nodes"]:
-            spans = (
-                sum(e.profile.end - e.profile.start for e in run) for run in times[node["name"]]
-            )
+            events = (trace.get(node["name"], ()) for trace in traces)
+            spans = (sum(e.profile.end - e.profile.start for e in run) for run in events)
             node["time_us"] = statistics.median(spans) / 1e3
         return report
 
@@ -121,17 +121,10 @@ class Model:
     ) -> dict[str, Any]:
         """Run, and call ``after`` as each node has been enqueued. State stays as it was."""
         with lifetimes.using_drivers(), (pool := self._pool_for(inputs)).turn:
-            request = pool.first
-
-            def enqueue() -> None:
-                self.queue.finish()
-                request.executable.enqueue_by_node(queue or self.queue, after)
-                (queue or self.queue).finish()
-
             state = State(self._initial_state, partial(nullcontext, pool.executable))
             saved = dict(state)
             try:
-                return request.run(inputs, {}, enqueue)
+                return pool.first.trace(inputs, after, queue or self.queue)
             finally:
                 state.update(saved)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -16,6 +16,7 @@ from ..runtime.sizes import define, match_shapes
 from . import nn
 from .algebra import UndecidedError, dimension_array
 from .nn.base import Sizes, concrete
+from .nn.flow import read_by
 from .plain_op import origin
 
 
@@ -92,7 +93,7 @@ class Interpreter:
         outer: Mapping[SSAValue, Array] = {},
     ) -> list[Array]:
         values: dict[SSAValue, Array] = {**outer, **dict(zip(block.args, arguments))}
-        last_user = {operand: op for op in block.ops for operand in _read_by(op)}
+        last_user = {operand: op for op in block.ops for operand in read_by(op)}
         operands: list[Array] = []
         for op in block.ops:
             operands = [values[operand] for operand in op.operands]
@@ -117,7 +118,7 @@ class Interpreter:
                 values[value] = result
                 if observe:
                     observe(value, result)
-            for operand in set(_read_by(op)):
+            for operand in set(read_by(op)):
                 if last_user[operand] is op:
                     values.pop(operand, None)
         return operands
@@ -126,11 +127,6 @@ class Interpreter:
         module = self._graph.parent_op()
         assert isinstance(module, ModuleOp)
         return self._run_block(nn.graphs(module)[op.piece.data].body.block, operands, sizes, {})
-
-
-def _read_by(op: Operation) -> Iterator[SSAValue]:
-    for inner in op.walk() if isinstance(op, nn.FlowOp) else [op]:
-        yield from inner.operands
 
 
 def _flow(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +21,7 @@ from ..runtime.dtypes import Array, pack_bits, raw_bytes
 from ..runtime.expr import Dims
 from ..runtime.plan import Address, Constant, Launch, Node, Plan, Region
 from ..runtime.signature import Port
+from .export_flow import export_flow
 from .opencl.chains import Link, counter_bytes, print_chain
 from .opencl.printer import print_kernels
 
@@ -42,34 +44,57 @@ def export_plan(module: ModuleOp, sm: int, chains: bool = True, cores: int | Non
     """``sm`` is the compute capability whose instructions the kernels may use. Without ``chains``,
     the nodes of a chain are launched one by one. With ``cores``, no launch has more groups than
     that, which limits a CPU on every driver; Intel's runs a part of a device on all its cores."""
-    programs = ocl.programs(module)
-    if len(programs) != 1:
+    programs, kernels, constants = ocl.programs(module), ocl.kernels(module), list[Constant]()
+
+    def export(program: ocl.ProgramOp, starts: Mapping[SSAValue, Address]) -> Plan:
+        return _Exporter(program, kernels, sm, cores, starts, constants).plan(chains)
+
+    if host := nn.host_of(module):
+        plan = export_flow(host, programs, export)
+    elif len(programs) == 1:
+        plan = export(programs[0], _starts(programs[0]))
+    else:
         raise Error(f"a module must hold exactly one graph or program, not {len(programs)}")
-    return _Exporter(programs[0], ocl.kernels(module), sm, cores).plan(chains)
+    used = {launch.kernel for node in plan.nodes for launch in node.launches}
+    bodies = [kernel for key, kernel in kernels.items() if key in used]
+    count = min(math.ceil(len(bodies) / _KERNELS_IN_A_PROGRAM), _MOST_PROGRAMS)
+    sources = [print_kernels(bodies[first::count], sm, bool(cores)) for first in range(count)]
+    return replace(plan, programs=[*plan.programs, *sources], cores=cores)
+
+
+def _starts(program: ocl.ProgramOp) -> dict[SSAValue, Address]:
+    starts: dict[SSAValue, Address] = {}
+    counts = dict.fromkeys(_REGIONS.values(), 0)
+    for op in program.body.block.ops:
+        if isinstance(op, buf.AllocOp):
+            starts[op.result] = Address("arena", 0, op.offset.data if op.offset else 0)
+        elif isinstance(op, buf.RootOp) and (region := _REGIONS.get(type(op))):
+            starts[op.result] = Address(region, counts[region], 0)
+            counts[region] += 1
+    return starts
 
 
 class _Exporter:
     def __init__(
-        self, program: ocl.ProgramOp, kernels: dict[str, ocl.KernelOp], sm: int, cores: int | None
+        self,
+        program: ocl.ProgramOp,
+        kernels: dict[str, ocl.KernelOp],
+        sm: int,
+        cores: int | None,
+        starts: Mapping[SSAValue, Address],
+        constants: list[Constant],
     ) -> None:
         self._program, self._kernels, self._sm = program, kernels, sm
         self._cores = cores
         self._ops = list(program.body.block.ops)
-        self._starts: dict[SSAValue, Address] = {}
-        self._constants: list[Constant] = []
+        self._starts, self._constants = dict(starts), constants
         self._sources: list[str] = []
         self._launches: list[Launch] = []
         self._alone: dict[ocl.LaunchOp, Launch] = {}
         self._counter_bytes = 0
-        counts = dict.fromkeys(_REGIONS.values(), 0)
-        for op in self._ops:
-            if isinstance(op, buf.AllocOp):
-                self._starts[op.result] = Address("arena", 0, op.offset.data if op.offset else 0)
-            elif isinstance(op, buf.RootOp) and (region := _REGIONS.get(type(op))):
-                self._starts[op.result] = Address(region, counts[region], 0)
-                counts[region] += 1
 
     def plan(self, chains: bool) -> Plan:
+        """With the source of its chains, but not yet that of the other kernels."""
         ops, program = self._ops, self._program
         ends: dict[Operation, int] = {}
         for op in ops:
@@ -87,13 +112,6 @@ class _Exporter:
             for memory, offset in zip(launch.memory, launch.offsets.data)
             if isinstance(memory.owner, ocl.FaultsOp)
         }
-        used = {launch.kernel for launch in self._launches}
-        bodies = [kernel for key, kernel in self._kernels.items() if key in used]
-        pieces = min(math.ceil(len(bodies) / _KERNELS_IN_A_PROGRAM), _MOST_PROGRAMS)
-        self._sources += [
-            print_kernels(bodies[piece::pieces], self._sm, bool(self._cores))
-            for piece in range(pieces)
-        ]
         return Plan(
             programs=self._sources,
             inputs=self._ports(buf.InputOp),
@@ -117,9 +135,8 @@ class _Exporter:
                 "copies": sum(op.kind.data == "reorder" for op in nodes),
                 "arena_bytes": program.arena_bytes.data,
                 "peak_live_bytes": program.peak_live_bytes.data,
-                "buffers": _buffers(ops, nodes),
+                "buffers": _buffers(ops, nodes, self._starts),
             },
-            cores=self._cores,
         )
 
     def _ports(self, kind: type[buf.InputOp | buf.OutputOp]) -> list[Port]:
@@ -240,7 +257,9 @@ def _report(op: ocl.NodeOp, nodes: list[ocl.NodeOp], launch: int) -> dict[str, A
     }
 
 
-def _buffers(ops: list[Any], nodes: list[ocl.NodeOp]) -> list[dict[str, Any]]:
+def _buffers(
+    ops: list[Any], nodes: list[ocl.NodeOp], starts: Mapping[SSAValue, Address]
+) -> list[dict[str, Any]]:
     """Each allocation of the arena, with the first and the last node that uses it."""
     users: dict[SSAValue, list[int]] = {}
     for number, node in enumerate(nodes):
@@ -249,7 +268,7 @@ def _buffers(ops: list[Any], nodes: list[ocl.NodeOp]) -> list[dict[str, Any]]:
                 users.setdefault(memory, []).append(number)
     return [
         {
-            "offset": op.offset.data if op.offset else 0,
+            "offset": starts[op.result].offset,
             "bytes": buf.held(op.result).bytes,
             "first": users[op.result][0],
             "last": users[op.result][-1],
@@ -257,5 +276,7 @@ def _buffers(ops: list[Any], nodes: list[ocl.NodeOp]) -> list[dict[str, Any]]:
             **({"reason": op.reason.data} if op.reason else {}),
         }
         for op in ops
-        if isinstance(op, buf.AllocOp) and op.result in users
+        if isinstance(op, buf.AllocOp)
+        and op.result in users
+        and starts[op.result].region == "arena"
     ]

@@ -26,6 +26,8 @@ def edit_interface(
     outputs: Sequence[str] | None,
 ) -> None:
     require_undecided(module, "shapes, layouts and outputs")
+    if nn.host_of(module):
+        raise Error("shapes, layouts and outputs cannot change once control flow is outlined")
     if len(graphs := nn.graphs(module)) != 1:
         raise Error(f"a module must hold exactly one graph, not {len(graphs)}")
     graph, block = graphs[0], graphs[0].body.block

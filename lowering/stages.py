@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 STAGES: dict[str, list[str]] = {
     "import": [],
     "graph": [
+        "outline-flow",
         "fold-constants",
         "simplify-graph",
         "recognise-norms",

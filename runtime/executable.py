@@ -35,7 +35,7 @@ class _Step:
         return cl.enqueue_nd_range_kernel(queue, self.kernel, (self.items,), (self.launch.lanes,))
 
 
-class _Sequence:
+class Launches:
     """Launches with their arguments set. Only inputs, outputs and sizes are bound anew."""
 
     def __init__(self, owner: Executable, launches: Sequence[Launch]) -> None:
@@ -89,7 +89,7 @@ class _Sequence:
         return self._busy[-1].enqueue(self._queue) if self._busy else None
 
 
-def _require_buffer(size: int, device: cl.Device) -> None:
+def require_buffer(size: int, device: cl.Device) -> None:
     if size > (most := device.max_mem_alloc_size):
         raise Error(f"the model needs a buffer of {size:,} bytes, and the device allows {most:,}")
 
@@ -103,7 +103,7 @@ def _require_room(plan: Plan, device: cl.Device) -> None:
         *(initial.nbytes for initial in plan.state.values()),
         *(math.prod(map(expr.lower, port.shape)) * port.type.size for port in ports),
     ]
-    _require_buffer(max(sizes), device)
+    require_buffer(max(sizes), device)
     if (total := sum(sizes)) > (most := device.global_mem_size):
         raise Error(f"the model needs {total:,} bytes of memory, and the device has {most:,}")
 
@@ -140,15 +140,15 @@ class Executable:
             "counters": [self._upload(np.zeros(plan.counter_bytes, np.uint8))],
         }
         self._faults = pinned_bytes(self.queue, 4 * len(plan.checked)).view(np.int32)
-        self._whole = _Sequence(self, plan.launches)
-        self._by_node: list[_Sequence] = []
+        self._whole = Launches(self, plan.launches)
+        self._by_node: list[Launches] = []
         self._bound: tuple[Sequence[Binding], Mapping[str, int]] = (), {}
 
     def kernel(self, name: str) -> cl.Kernel:
         return cl.Kernel(self._programs[name], name)
 
     def allocate(self, size: int) -> cl.Buffer:
-        _require_buffer(size, self.queue.device)
+        require_buffer(size, self.queue.device)
         return cl.Buffer(self._context, cl.mem_flags.READ_WRITE, max(size, ALIGNMENT))
 
     def memory(self, region: Region, number: int = 0) -> cl.Buffer:
@@ -167,7 +167,7 @@ class Executable:
     def enqueue_by_node(
         self, queue: cl.CommandQueue, after: Callable[[Node, list[cl.Event]], None]
     ) -> None:
-        self._by_node = self._by_node or [_Sequence(self, n.launches) for n in self.plan.nodes]
+        self._by_node = self._by_node or [Launches(self, n.launches) for n in self.plan.nodes]
         for node, sequence in zip(self.plan.nodes, self._by_node):
             sequence.bind(*self._bound)
             after(node, sequence.enqueue(queue))

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias
 from .dtypes import Array
 from .expr import Dim, Dims
 from .signature import Port
+from .steps import Body
 
 Region: TypeAlias = Literal["input", "output", "constant", "state", "arena", "faults", "counters"]
 ALIGNMENT = 64
@@ -52,6 +53,25 @@ class Constant:
 
 
 @dataclass(frozen=True)
+class Piece:
+    """A straight part of a model. To its launches, the inputs, results and scratch memory of a call
+    are all inputs, in this order."""
+
+    launches: tuple[Launch, ...]
+    nodes: range
+    symbols: tuple[str, ...]
+    scratch: Dims
+    """Sizes in bytes."""
+
+
+@dataclass(frozen=True)
+class Flow:
+    body: Body
+    """Takes the inputs and the state, and gives the outputs and the new state."""
+    pieces: tuple[Piece, ...]
+
+
+@dataclass(frozen=True)
 class Plan:
     programs: Sequence[str]
     """OpenCL C, in pieces that can be built side by side."""
@@ -71,3 +91,5 @@ class Plan:
     """The rest of the report."""
     cores: int | None = None
     """The most cores that a launch takes, if that is limited."""
+    flow: Flow | None = None
+    """Where the model has control flow, what runs in the place of ``launches``."""

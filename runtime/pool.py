@@ -15,6 +15,7 @@ from typing import Any
 import pyopencl as cl
 
 from .executable import Executable
+from .flow import new_request
 from .request import Request, is_on_device
 
 _MOST_SPARES = 15
@@ -24,7 +25,7 @@ _SHARE_OF_MEMORY = 4
 
 class Pool:
     def __init__(self, executable: Executable) -> None:
-        self.executable, self.first = executable, Request(executable)
+        self.executable, self.first = executable, new_request(executable)
         self.turn = threading.RLock()
         """Held by whoever uses ``first`` or ``executable``."""
         plan, device = executable.plan, executable.queue.device
@@ -53,7 +54,9 @@ class Pool:
             request = self._idle.pop()
         except IndexError:
             queue = self.executable.queue
-            request = Request(self.executable.sibling(cl.CommandQueue(queue.context, queue.device)))
+            request = new_request(
+                self.executable.sibling(cl.CommandQueue(queue.context, queue.device))
+            )
         try:
             return request.run(inputs, out)
         finally:

@@ -6,7 +6,7 @@ import math
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyopencl as cl
@@ -16,9 +16,11 @@ import pyopencl.tools as cl_tools
 from ..errors import Error
 from .dtypes import raw_bytes
 from .executable import Binding, Executable
-from .plan import ALIGNMENT
+from .plan import ALIGNMENT, Node
 from .signature import Port, as_array, bind_sizes
 from .uploads import Uploader
+
+Watcher: TypeAlias = Callable[[Node, list[cl.Event]], None]
 
 
 def is_on_device(value: object) -> bool:
@@ -89,12 +91,28 @@ class Request:
         if out:
             self._require_separate([*arrays, *results])
         # Held until the launches are enqueued, since dropping one waits for its copy.
+        _uploads = self._upload(arrays, bindings)
+        self.executable.bind(bindings, self._sizes)
+        return self._finish(arrays, results, bindings, (enqueue or self.executable.enqueue)())
+
+    def trace(
+        self, inputs: Mapping[str, Any], after: Watcher, queue: cl.CommandQueue
+    ) -> dict[str, Any]:
+        """Run a node at a time on ``queue``, and call ``after`` as each has been enqueued."""
+
+        def enqueue() -> None:
+            self._queue.finish()
+            self.executable.enqueue_by_node(queue, after)
+            queue.finish()
+
+        return self.run(inputs, {}, enqueue)
+
+    def _upload(self, arrays: Sequence[Any], bindings: Sequence[Binding]) -> list[cl.Event]:
         uploads: list[cl.Event] = []
         for slot, (array, (buffer, _)) in enumerate(zip(arrays, bindings)):
             if not is_on_device(array) and array.size:
                 uploads += self._uploader.upload(slot, buffer, raw_bytes(array))
-        self.executable.bind(bindings, self._sizes)
-        return self._finish(arrays, results, bindings, (enqueue or self.executable.enqueue)())
+        return uploads
 
     def _finish(
         self,

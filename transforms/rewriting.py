@@ -14,6 +14,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ..dialects import nn
 from ..dialects.nn.graph import is_pointwise
 from ..dialects.plain_op import add_origin, origin, own_name
+from ..errors import Error
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class GraphPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for graph in nn.graphs(op):
+            if nn.has_flow(graph.body.block):
+                raise Error(f"{self.name} needs straight graphs; run outline-flow first")
             self.run(graph, op)
 
     def run(self, graph: nn.GraphOp, module: ModuleOp) -> None:

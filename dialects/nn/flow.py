@@ -185,6 +185,12 @@ class CallOp(PlainOp):
     outputs = var_result_def(TensorType)
 
 
+def read_by(op: Operation) -> Iterator[SSAValue]:
+    """The operands of an op, and of all that runs under it."""
+    for inner in op.walk() if isinstance(op, FlowOp) else [op]:
+        yield from inner.operands
+
+
 def own_dimensions(op: Operation) -> Iterator[Dim]:
     """The dimensions that an op spells out, leaving aside the ops inside it."""
     arguments = (argument for region in op.regions for argument in region.block.args)

@@ -1,0 +1,247 @@
+"""Runs a plan with control flow.
+
+The host walks the plan's steps, enqueues each piece that it comes to, and waits only to read a size
+or a condition. A tensor that passes between pieces is never changed once it is written, and lies in
+a pooled buffer of its actual size. The queue is in order, so a buffer may go back to the pool as
+soon as the last launch that reads it is enqueued.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyopencl as cl
+
+from ..errors import Error
+from . import expr
+from .dtypes import Array, raw_bytes
+from .executable import Binding, Executable, Launches, require_buffer
+from .expr import Dims
+from .plan import ALIGNMENT, Flow, Piece
+from .request import Request, Watcher, is_on_device
+from .signature import as_array, bind_sizes
+from .sizes import define, match_shapes
+from .steps import Body, Call, Fit, If, Loop, Measure, Slot
+
+_STEPS_AHEAD = 256
+"""A loop waits for the device this often, to keep the queue short and to notice a fault."""
+_LARGEST_ROUNDED = 1 << 28
+
+
+class _Tensor(NamedTuple):
+    place: Binding
+    shape: tuple[int, ...]
+    size: int
+    """In bytes."""
+
+
+class FlowRequest(Request):
+    def __init__(self, executable: Executable, flow: Flow) -> None:
+        super().__init__(executable)
+        self._flow, self._device = flow, executable.queue.device
+        self._pieces = [Launches(executable, piece.launches) for piece in flow.pieces]
+        self._by_node: dict[int, Launches] = {}
+        self._slots: dict[int, _Tensor] = {}
+        self._watch: tuple[cl.CommandQueue, Watcher] | None = None
+
+    def trace(
+        self, inputs: Mapping[str, Any], after: Watcher, queue: cl.CommandQueue
+    ) -> dict[str, Any]:
+        self._watch = queue, after
+        try:
+            return self.run(inputs, {})
+        finally:
+            self._watch = None
+
+    def run(
+        self,
+        inputs: Mapping[str, Any],
+        out: Mapping[str, Any],
+        enqueue: Callable[[], cl.Event | None] | None = None,
+    ) -> dict[str, Any]:
+        plan = self._plan
+        given = [(port, inputs[port.name]) for port in plan.inputs]
+        arrays = [x if is_on_device(x) else as_array(port, x) for port, x in given]
+        self._sizes = bind_sizes(plan.inputs, [array.shape for array in arrays])
+        places = [self._binding(*entry) for entry in enumerate(zip(plan.inputs, arrays))]
+        uploads = self._upload(arrays, places)
+        states = [(self.executable.memory("state", n), 0) for n in range(len(plan.state))]
+        tensors = zip((*places, *states), (*arrays, *plan.state.values()))
+        try:
+            made = self._walk(self._flow.body, [_Tensor(p, x.shape, x.nbytes) for p, x in tensors])
+        finally:
+            self._slots.clear()
+            uploads.clear()
+            # A bad index explains whatever went wrong after it.
+            self.executable.raise_faults()
+        outputs = made[: len(plan.outputs)]
+        self._output_shapes = [tensor.shape for tensor in outputs]
+        results = self._results(out, any(map(is_on_device, arrays)))
+        if out:
+            self._require_separate([*arrays, *results])
+        for slot, (port, result, tensor) in enumerate(zip(plan.outputs, results, outputs)):
+            if is_on_device(result) and tensor.size:
+                place = self._binding(len(arrays) + slot, (port, result))
+                result.add_event(self._copy(tensor, place))
+            elif tensor.size:
+                self._read(tensor, result)
+        self._assign(states, made[len(outputs) :])
+        return {port.name: result for port, result in zip(plan.outputs, results)}
+
+    def _assign(self, states: Sequence[Binding], values: Sequence[_Tensor]) -> None:
+        changes = [(state, new) for state, new in zip(states, values) if new.place is not state]
+        for position, (state, new) in enumerate(changes):
+            if new.size and any(new.place is other for other in states):
+                aside = new._replace(place=self._allocate(new.size))
+                self._copy(new, aside.place)
+                changes[position] = state, aside
+        for state, new in changes:
+            if new.size:
+                self._copy(new, state)
+
+    def _walk(self, body: Body, arguments: Sequence[_Tensor]) -> list[_Tensor]:
+        slots = self._slots
+        slots.update(zip((slot.number for slot in body.arguments), arguments))
+        for step, spent in zip(body.steps, body.spent):
+            if isinstance(step, Measure):
+                values = self._read(slots[step.input.number], np.empty(len(step.free), np.int64))
+                for symbol, value in zip(step.free, values.tolist()):
+                    define(self._sizes, symbol, value, step.label)
+            else:
+                made = self._call(step) if isinstance(step, Call) else self._choose(step)
+                slots.update(zip((slot.number for slot in step.results), made))
+            for number in spent:
+                del slots[number]
+        return [slots[slot.number] for slot in body.results]
+
+    def _call(self, step: Call) -> list[_Tensor]:
+        piece = self._flow.pieces[step.piece]
+        sizes = {name: self._sizes[name] for name in piece.symbols}
+        results = [self._new(self._shape(slot.shape), slot) for slot in step.results]
+        places = [self._slots[slot.number].place for slot in step.inputs]
+        places += [tensor.place for tensor in results]
+        places += [self._allocate(size) for size in self._shape(piece.scratch)]
+        if self._watch:
+            self._enqueue_by_node(piece, places, sizes, *self._watch)
+        else:
+            self._pieces[step.piece].bind(places, sizes)
+            self._pieces[step.piece].replay()
+        return results
+
+    def _enqueue_by_node(
+        self,
+        piece: Piece,
+        places: Sequence[Binding],
+        sizes: Mapping[str, int],
+        queue: cl.CommandQueue,
+        after: Watcher,
+    ) -> None:
+        self._queue.finish()
+        for number in piece.nodes:
+            node = self._plan.nodes[number]
+            if number not in self._by_node:
+                self._by_node[number] = Launches(self.executable, node.launches)
+            self._by_node[number].bind(places, sizes)
+            after(node, self._by_node[number].enqueue(queue))
+        queue.finish()
+
+    def _choose(self, step: Fit | If | Loop) -> list[_Tensor]:
+        if isinstance(step, Fit):
+            results = [self._slots[step.input.number]]
+        elif isinstance(step, If):
+            taken = self._holds(self._slots[step.condition.number])
+            results = self._walk(step.then if taken else step.otherwise, ())
+        else:
+            results = self._loop(step)
+        self._match(step, step.results, results)
+        return results
+
+    def _loop(self, loop: Loop) -> list[_Tensor]:
+        arguments, operands = loop.body.arguments, [self._slots[x.number] for x in loop.inputs]
+        carried, conditions = operands[: len(arguments)], operands[len(arguments) :]
+        limit = None if loop.count is None else max(expr.evaluate(loop.count, self._sizes), 0)
+        stacked = loop.results[len(arguments) :]
+        stacks: list[_Tensor] = []
+        """Each has the shape of one row, and the size of all that it has room for."""
+        steps = 0
+        for steps in count():
+            if steps == limit or not all(map(self._holds, conditions)):
+                break
+            define(self._sizes, loop.step, steps, loop.label)
+            self._match(loop, arguments, carried)
+            made = self._walk(loop.body, carried)
+            carried, conditions = made[: len(arguments)], made[len(loop.results) :]
+            rows = made[len(arguments) : len(loop.results)]
+            stacks = stacks or [row._replace(size=0) for row in rows]
+            room = limit if limit and loop.steps is None else 2 * steps + 1
+            stacks = [self._stack(*pair, steps, room, loop.label) for pair in zip(stacks, rows)]
+            if (steps + 1) % _STEPS_AHEAD == 0:
+                self._queue.finish()
+                self.executable.raise_faults()
+        if loop.steps is not None:
+            define(self._sizes, loop.steps, steps, loop.label)
+        if not steps:
+            shapes = (tuple(0 if n in loop.free else n for n in slot.shape) for slot in stacked)
+            return [*carried, *map(self._new, map(self._shape, shapes), stacked)]
+        filled = zip(stacks, stacked)
+        return [*carried, *(_tensor(x.place, (steps, *x.shape), slot) for x, slot in filled)]
+
+    def _stack(self, stack: _Tensor, row: _Tensor, position: int, room: int, label: str) -> _Tensor:
+        if row.shape != stack.shape:
+            raise Error(f"{label}: the shape of a stacked value changes between steps")
+        if stack.size < (position + 1) * row.size:
+            old = stack
+            stack = _Tensor(self._allocate(room * row.size), row.shape, room * row.size)
+            if position:
+                self._copy(old, stack.place)
+        if row.size:
+            self._copy(row, (stack.place[0], position * row.size))
+        return stack
+
+    def _match(
+        self, step: Fit | If | Loop, slots: Sequence[Slot], tensors: Sequence[_Tensor]
+    ) -> None:
+        declared, actual = [slot.shape for slot in slots], [tensor.shape for tensor in tensors]
+        match_shapes(self._sizes, declared, actual, step.free, step.label)
+
+    def _shape(self, dims: Dims) -> tuple[int, ...]:
+        shape = tuple(expr.evaluate(extent, self._sizes) for extent in dims)
+        if min(shape, default=0) < 0:
+            raise Error(f"the model cannot run at these sizes: {list(dims)} is {list(shape)}")
+        return shape
+
+    def _new(self, shape: tuple[int, ...], slot: Slot) -> _Tensor:
+        return _tensor(self._allocate(math.prod(shape) * slot.element_bytes), shape, slot)
+
+    def _allocate(self, size: int) -> Binding:
+        """In few different sizes, or the pool would keep a buffer for each step of a growth."""
+        require_buffer(size, self._device)
+        rounded = 1 << (max(size, ALIGNMENT) - 1).bit_length()
+        buffer: Any = self._pool.allocate(rounded if rounded <= _LARGEST_ROUNDED else size)
+        return buffer, 0
+
+    def _holds(self, condition: _Tensor) -> bool:
+        return bool(self._read(condition, np.empty(1, np.uint8))[0])
+
+    def _read(self, tensor: _Tensor, array: Array) -> Array:
+        cl.enqueue_copy(self._queue, raw_bytes(array), tensor.place[0], src_offset=tensor.place[1])
+        return array
+
+    def _copy(self, tensor: _Tensor, to: Binding) -> cl.Event:
+        source, start = tensor.place
+        return cl.enqueue_copy(
+            self._queue, to[0], source, byte_count=tensor.size, src_offset=start, dst_offset=to[1]
+        )
+
+
+def _tensor(place: Binding, shape: tuple[int, ...], slot: Slot) -> _Tensor:
+    return _Tensor(place, shape, math.prod(shape) * slot.element_bytes)
+
+
+def new_request(executable: Executable) -> Request:
+    flow = executable.plan.flow
+    return FlowRequest(executable, flow) if flow else Request(executable)
