@@ -13,6 +13,8 @@ STAGES: dict[str, list[str]] = {
     "import": [],
     "graph": [
         "outline-flow",
+        "propagate-quantised",
+        "lower-quantised",
         "fold-constants",
         "simplify-graph",
         "recognise-norms",

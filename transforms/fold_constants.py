@@ -1,7 +1,7 @@
 """Replaces each op whose operands are all known by a constant, in one walk.
 
 A result that is much larger than the data behind it is not stored. A broadcast stays a view, but
-its value is known, so that a small result beyond it still folds.
+its value is known, so that a small result beyond it still folds. Quantised weights stay narrow.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from xdsl.ir import SSAValue
 from ..dialects import nn
 from ..dialects.interpreter import evaluate, fold
 from ..runtime.dtypes import Array
-from .patterns import ops_of, producer
+from .patterns import ops_of, producer, unpacks_weights
 from .rewriting import GraphPass, replace
 
 _ALWAYS_STORED = 4096
@@ -39,6 +39,8 @@ class FoldConstants(GraphPass):
             if isinstance(op, nn.ConstantOp | nn.PinOp) or op.info.layout is not None:
                 continue
             if not all(x in stretched or producer(x, nn.ConstantOp) for x in op.operands):
+                continue
+            if op.info.elements > _ALWAYS_STORED and unpacks_weights(op):
                 continue
             operands = [known(x) for x in op.operands]
             stored = sum(count for _, count in operands)

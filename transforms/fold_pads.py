@@ -32,13 +32,10 @@ class FoldPads(GraphPass):
 def _fold(op: nn.ConvOp) -> None:
     transpose = producer(op.input, nn.TransposeOp)
     pad = producer(transpose.input if transpose else op.input, nn.GenerateOp)
-    before = _zeros_before(pad) if pad else None
-    if pad is None or before is None:
+    widths = pad_widths(pad) if pad else None
+    if pad is None or widths is None or number(pad.inputs[1]) != op.padding_value:
         return
-    source = pad.inputs[0]
-    after = tuple(
-        new - old - b for new, old, b in zip(pad.info.shape, nn.info(source).shape, before)
-    )
+    source, (before, after) = pad.inputs[0], widths
     if transpose:
         before, after = transpose.result_index(before), transpose.result_index(after)
     # What a negative width crops must not come back through the convolution's own padding.
@@ -53,16 +50,18 @@ def _fold(op: nn.ConvOp) -> None:
     set_operand(op, 0, source)
 
 
-def _zeros_before(op: nn.GenerateOp) -> Dims | None:
-    """The width at the start of each axis, if the op pads with zeros."""
-    if op.kind_name != "pad" or len(op.inputs) != 2 or number(op.inputs[1]) != 0:
+def pad_widths(op: nn.GenerateOp) -> tuple[Dims, Dims] | None:
+    """The widths before and after each axis, if the op pads with its second operand."""
+    if op.kind_name != "pad" or len(op.inputs) != 2:
         return None
     loads = [load for load in op.loads if load.tensor.data == 0]
     if len(loads) != 1 or nn.info(op.inputs[0]).dtype is not op.info.dtype:
         return None
     found = map(_subtracted, loads[0].indices, op.body.block.args)
-    widths = tuple(width for width in found if width is not None)
-    return widths if len(widths) == op.info.rank else None
+    before = tuple(width for width in found if width is not None)
+    extents = zip(op.info.shape, nn.info(op.inputs[0]).shape, before)
+    after = tuple(new - old - width for new, old, width in extents)
+    return (before, after) if len(before) == op.info.rank else None
 
 
 def _subtracted(position: SSAValue, index: SSAValue) -> Dim | None:

@@ -10,6 +10,9 @@
    anyway.
 4. Write the groups out by number, each followed by the views and concats that wait for it.
 
+A map that reads a quantised tensor moves in steps 2 and 3 without those before it, so that the
+narrow tensor is the one in memory. A map that unpacks weights moves before each of its anchors.
+
 Maps only ever move to a higher number, and groups have a largest size, so there are no cycles and
 the time is linear.
 """
@@ -25,7 +28,7 @@ from xdsl.rewriter import InsertPoint
 
 from ..dialects import nn
 from ..dialects.algebra import region_cost
-from .patterns import ops_of
+from .patterns import is_narrow, ops_of, producer, unpacks_weights
 from .rewriting import GraphPass, fuse, insert_before, is_computation, wrap
 
 _MOST_OPERANDS = 16
@@ -40,6 +43,8 @@ class FuseElementwise(GraphPass):
     name = "fuse-elementwise"
 
     def run(self, graph: nn.GraphOp, module: ModuleOp) -> None:
+        for op in ops_of(graph, nn.TensorOp):
+            _own_weights(op)
         computations = [op for op in ops_of(graph, nn.TensorOp) if is_computation(op)]
         if nn.is_disabled(module, "fusion"):
             for op in computations:
@@ -51,7 +56,21 @@ class FuseElementwise(GraphPass):
                     grouping.gather_maps(op)
             for op in computations:
                 grouping.take_prologue(op)
+                grouping.take_widening(op)
             grouping.emit()
+
+
+def _own_weights(op: nn.TensorOp) -> None:
+    for position, operand in enumerate(op.operands):
+        source = producer(operand, nn.MapOp)
+        if source and _loads(op) and unpacks_weights(source) and not operand.has_one_use():
+            insert_before(op, twin := source.clone())
+            op.operands[position] = twin.value
+
+
+def _loads(op: nn.TensorOp) -> bool:
+    """Whether an op may widen narrow operands as it loads them, however often it does."""
+    return isinstance(op, nn.ConvOp | nn.MatmulOp | nn.GenerateOp | nn.PoolOp | nn.AxesOp)
 
 
 @dataclass(eq=False)
@@ -92,8 +111,19 @@ class _Grouping:
             source = self._group_of.get(operand.owner)
             if source and source is not group and nn.info(operand).shape == op.info.shape:
                 maps = self._serving(source, {x for x in group.ops if isinstance(x, nn.MapOp)})
-                if len(maps) == len(source.ops) and group.has_room(maps):
+                if len(maps) != len(source.ops):
+                    maps = _after_narrow(maps, source)
+                if maps and group.has_room(maps):
                     self._move(maps, group)
+
+    def take_widening(self, anchor: nn.TensorOp) -> None:
+        group = self._group_of[anchor]
+        for operand in anchor.operands if _loads(anchor) else ():
+            op, source = producer(operand, nn.MapOp), self._group_of.get(operand.owner)
+            if op and source and source is not group and operand.has_one_use():
+                dequantises = is_narrow(op.inputs[0]) and _after_narrow([op], source)
+                if dequantises and region_cost(op.body) <= 2 and group.has_room([op]):
+                    self._move([op], group)
 
     def take_prologue(self, anchor: nn.TensorOp) -> None:
         budget = _prologue_budget(anchor)
@@ -162,6 +192,18 @@ def _reads_bytes(maps: Sequence[nn.MapOp]) -> bool:
     """Whether all large operands are bytes, which are cheaper to widen again than to store wide."""
     operands = (nn.info(x) for op in maps for x in op.inputs if x.owner not in maps)
     return all(x.dtype.size == 1 for x in operands if x.shape == maps[0].info.shape)
+
+
+def _after_narrow(maps: list[nn.MapOp], group: _Group) -> list[nn.MapOp]:
+    """Those of the maps, given last first, that follow the group's narrow values, if the maps read
+    nothing else of the group."""
+    later: list[nn.MapOp] = []
+    for op in maps:
+        users = {use.operation for use in op.value.uses}
+        if not is_narrow(op.value) and all(x in later or x not in maps for x in users):
+            later.append(op)
+    read = [x for op in later for x in op.inputs if x.owner in group.ops and x.owner not in later]
+    return later if all(map(is_narrow, read)) else []
 
 
 def _prologue_budget(op: nn.TensorOp) -> int | None:

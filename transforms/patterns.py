@@ -75,6 +75,23 @@ def number(value: Argument) -> float | None:
     return float(first) if first == array.flat[-1] and np.all(array == first) else None
 
 
+def is_narrow(value: SSAValue) -> bool:
+    """Whether it holds numbers of at most 8 bits."""
+    dtype = nn.info(value).dtype
+    return dtype.size == 1 and dtype is not dtypes.boolean
+
+
+def unpacks_weights(op: Operation | None) -> bool:
+    """Whether an op is a map that widens a narrow constant, or a view of one, to floats."""
+    if not isinstance(op, nn.MapOp) or not op.info.dtype.is_float or is_narrow(op.value):
+        return False
+    value = op.inputs[0]
+    whole = is_narrow(value) and nn.info(value).shape == op.info.shape
+    while view := producer(value, nn.ViewOp):
+        value = view.input
+    return whole and producer(value, nn.ConstantOp) is not None
+
+
 def calls(op: nn.MapOp | None, function: str) -> Iterator[Sequence[Argument]]:
     """The arguments of a map that is one call of ``function``, in each equivalent order."""
     call = op.as_call() if op else None

@@ -35,7 +35,7 @@ class SplitTransposedConvs(GraphPass):
             dense = {*op.strides.data, *op.tap_steps, op.group_count} == {1}
             fixed = all(isinstance(width, int) for width in op.before.data)
             spread = max(op.input_steps) > 1 and op.info.elements != 0 and not op.info.layout
-            if dense and fixed and spread and weights is not None and weights.size:
+            if dense and fixed and spread and not op.fill and weights is not None and weights.size:
                 _split(op, weights)
 
 

@@ -4,7 +4,7 @@ from xdsl.ir import Dialect
 
 from ..attributes import ATTRIBUTES, TensorInfo, TensorType, info
 from ..scalar import LoadOp, RepeatOp, SizeOp, YieldOp
-from .base import TensorOp, relayout, retype
+from .base import ProductOp, TensorOp, relayout, retype
 from .binary import BinaryConvOp
 from .elementwise import ConstantOp, GenerateOp, MapOp
 from .flow import CallOp, FitOp, FlowOp, IfOp, LoopOp, MeasureOp, has_flow
@@ -35,6 +35,7 @@ from .movement import (
     TransposeOp,
     ViewOp,
 )
+from .quantised import AffineOp, DequantiseOp, QuantiseOp
 from .reductions import AttentionOp, AxesOp, MatmulOp, NormOp, ReduceOp, SoftmaxOp
 from .windows import ConvOp, PoolOp, WindowOp
 
@@ -46,6 +47,7 @@ NN = Dialect(
         *(YieldOp, SizeOp, LoadOp, RepeatOp),
         BinaryConvOp,
         *(TransposeOp, ReshapeOp, SliceOp, BroadcastOp, PinOp, ReorderOp, ConcatOp, ScatterOp),
+        *(QuantiseOp, DequantiseOp),
         *(ConvOp, PoolOp, MatmulOp, AttentionOp, ReduceOp, SoftmaxOp, NormOp),
     ],
     [*ATTRIBUTES],
@@ -53,6 +55,7 @@ NN = Dialect(
 
 __all__ = [
     "NN",
+    "AffineOp",
     "AssignOp",
     "AttentionOp",
     "AxesOp",
@@ -63,6 +66,7 @@ __all__ = [
     "ConcatOp",
     "ConstantOp",
     "ConvOp",
+    "DequantiseOp",
     "FitOp",
     "FlowOp",
     "FusedOp",
@@ -81,6 +85,8 @@ __all__ = [
     "OutputOp",
     "PinOp",
     "PoolOp",
+    "ProductOp",
+    "QuantiseOp",
     "ReduceOp",
     "ReorderOp",
     "RepeatOp",

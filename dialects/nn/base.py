@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 from xdsl.ir import Region, SSAValue
 from xdsl.rewriter import Rewriter
 
-from ...runtime import expr
+from ...runtime import dtypes, expr
 from ...runtime.dtypes import Array, DType
 from ...runtime.expr import Dims
 from ..algebra import UndecidedError
@@ -105,6 +105,36 @@ def retype(value: SSAValue, new: TensorInfo) -> SSAValue:
 
 def relayout(value: SSAValue, layout: Layout | None) -> SSAValue:
     return retype(value, info(value).with_layout(layout))
+
+
+class ProductOp(TensorOp):
+    """Sums products of two operands. Integers of 8 bits, of either sign, may be summed in i32."""
+
+    KEEPS_DTYPE: ClassVar[bool] = False
+
+    @property
+    def multiplies_bytes(self) -> bool:
+        kinds = {info(operand).dtype for operand in self.operands}
+        return self.info.dtype is dtypes.i32 and kinds <= {dtypes.u8, dtypes.i8}
+
+    @property
+    def padding_value(self) -> int:
+        """What the first operand counts as outside its bounds."""
+        return 0
+
+    def require_operand_types(self) -> None:
+        if not self.multiplies_bytes:
+            require_one_compute_type(self.operands)
+            wanted = info(self.operands[0]).dtype.compute
+            require(self.info.dtype.compute is wanted, f"the result must compute in {wanted}")
+
+    def widened(self, operands: Sequence[Array]) -> list[Array]:
+        """Bytes are summed exactly, and much faster, as doubles."""
+        wide = dtypes.f64 if self.multiplies_bytes else self.info.dtype.compute
+        return [operand.astype(wide.numpy, copy=False) for operand in operands]
+
+    def wrapped(self, sums: Array) -> Array:
+        return sums.astype(dtypes.i64.numpy) if self.multiplies_bytes else sums
 
 
 def require_axes(axes: Sequence[int], rank: int) -> None:

@@ -21,7 +21,7 @@ from ...runtime.dtypes import Array, DType
 from ...runtime.expr import Dims
 from ..attributes import IntAttr, IntsAttr, NumberAttr, TensorType, TextAttr, info
 from ..plain_op import require
-from .base import Sizes, TensorOp, broadcast_shapes, require_axes, require_one_compute_type
+from .base import ProductOp, Sizes, TensorOp, broadcast_shapes, require_axes, require_one_compute_type
 
 REDUCTIONS = {"sum": "add", "mean": "add", "prod": "mul", "max": "max", "min": "min"}
 """The scalar function that each kind of reduction combines with."""
@@ -125,7 +125,7 @@ def _product_shape(a: Dims, b: Dims) -> Dims:
 
 
 @irdl_op_definition
-class MatmulOp(TensorOp):
+class MatmulOp(ProductOp):
     """Multiplies the last two axes. The others broadcast.
 
     %c = nn.matmul %a, %b : !nn.tensor<f32[2, 7, 16]>
@@ -138,14 +138,14 @@ class MatmulOp(TensorOp):
     traits = traits_def(Pure())
 
     def infer_shape(self) -> Dims:
-        require_one_compute_type(self.operands)
+        self.require_operand_types()
         require(self.info.dtype.kind != "bool", "cannot multiply matrices of bool")
         return _product_shape(info(self.lhs).shape, info(self.rhs).shape)
 
     def evaluate(self, operands: Sequence[Array], sizes: Sizes) -> Array:
-        a, b = (x.astype(self.info.dtype.compute.numpy, copy=False) for x in operands)
+        a, b = self.widened(operands)
         with np.errstate(all="ignore"):
-            return a @ b
+            return self.wrapped(a @ b)
 
 
 @irdl_op_definition

@@ -24,7 +24,7 @@ from ...runtime.expr import Dim, Dims
 from ..attributes import DimsAttr, IntAttr, IntsAttr, TensorType, TextAttr, info
 from ..operators import Operators
 from ..plain_op import require
-from .base import Sizes, TensorOp, concrete, require_one_compute_type
+from .base import ProductOp, Sizes, TensorOp, concrete
 
 _POOLINGS = ("max", "mean", "padded_mean", "l2", "padded_l2")
 _Number = TypeVar("_Number", bound=Operators)
@@ -86,13 +86,14 @@ class WindowOp(TensorOp):
 
 
 @irdl_op_definition
-class ConvOp(WindowOp):
+class ConvOp(WindowOp, ProductOp):
     """Convolution with weights ordered outputs, inputs per group, space. A bias is a separate map.
 
         %y = nn.conv %x, %w strides=[1, 1] before=[1, 1] after=[1, 1] : !nn.tensor<f32[1, 8, 5, 5]>
 
     ``spread`` sets the input's elements that far apart, with zeros between them, which is how a
-    transposed convolution is written.
+    transposed convolution is written. In a product of bytes, ``fill`` takes the place of those
+    zeros and of the padding's: it is the input's zero point.
     """
 
     name = "nn.conv"
@@ -100,6 +101,11 @@ class ConvOp(WindowOp):
     weights = operand_def(TensorType)
     groups = opt_prop_def(IntAttr)
     spread = opt_prop_def(IntsAttr)
+    fill = opt_prop_def(IntAttr)
+
+    @property
+    def padding_value(self) -> int:
+        return self.fill.data if self.fill else 0
 
     @property
     def taps(self) -> tuple[int, ...]:
@@ -115,7 +121,11 @@ class ConvOp(WindowOp):
 
     def infer_shape(self) -> Dims:
         x, w = info(self.input).shape, info(self.weights).shape
-        require_one_compute_type(self.operands)
+        self.require_operand_types()
+        if self.fill is not None:
+            least, greatest = info(self.input).dtype.limits
+            fits = self.multiplies_bytes and least <= self.fill.data <= greatest
+            require(fits, "fill must be a value of the input's type, in a product of bytes")
         groups = self.group_count
         require(
             len(x) == len(w) > 2
@@ -131,19 +141,19 @@ class ConvOp(WindowOp):
         return (x[0], w[0], *self.spatial_shape(extents))
 
     def evaluate(self, operands: Sequence[Array], sizes: Sizes) -> Array:
-        x, w = (operand.astype(self.info.dtype.compute.numpy, copy=False) for operand in operands)
+        x, w = self.widened(operands)
         if self.spread:
             extents = [(n - 1) * step + 1 for n, step in zip(x.shape[2:], self.input_steps)]
-            spread = np.zeros((*x.shape[:2], *extents), x.dtype)
+            spread = np.full((*x.shape[:2], *extents), self.padding_value, x.dtype)
             spread[(..., *(slice(None, None, step) for step in self.input_steps))] = x
             x = spread
         shape, groups = self.shape_at(sizes), self.group_count
         pixels = int(np.prod(shape[2:]))
         result = np.zeros((shape[0], groups, shape[1] // groups, pixels), x.dtype)
-        for tap, window in self.windows(x, 0, sizes):
+        for tap, window in self.windows(x, self.padding_value, sizes):
             matrices = np.ascontiguousarray(w[(..., *tap)]).reshape(groups, -1, w.shape[1])
             result += matrices @ window.reshape(shape[0], groups, w.shape[1], pixels)
-        return result.reshape(shape)
+        return self.wrapped(result.reshape(shape))
 
 
 @irdl_op_definition

@@ -45,9 +45,9 @@ def register_tile(
     rows, vectors, width = shape
     sums = k.filled(0, dtype, rows * vectors, width)
     with k.loops(depths, unroll=2) as depth:
-        right = [vector(depth, column) for column in range(vectors)]
+        right = [vector(depth, column).to(dtype) for column in range(vectors)]
         for row in range(rows):
-            left = scalar(row, depth)
+            left = scalar(row, depth).to(dtype)
             for column, other in enumerate(right):
                 sums[row * vectors + column] = left.fma(other, sums[row * vectors + column])
     # A copy, since one index that is not constant would keep the sums out of registers.
@@ -214,7 +214,7 @@ class _Kernel:
 
             def read(row: Dim, depth: Dims) -> Value:
                 existing = k.at_most(first_row + row, product.rows - 1)
-                return body.read_or(0, product.lhs, *product.lhs_index(batch, existing, depth))
+                return body.read_or(product.fill, product.lhs, *product.lhs_index(batch, existing, depth))
 
             return read
         matrix = k.private(self._dtype, count * stride)
@@ -245,7 +245,7 @@ class _Kernel:
                 if channels % width != 0:
                     first = k.at_most(first, channels - width)
                 depth = (*tap, first + k.vector(width))
-                element = self._body.read_or(0, product.lhs, *product.lhs_index(batch, row, depth))
+                element = self._body.read_or(product.fill, product.lhs, *product.lhs_index(batch, row, depth))
                 put(expr.linearise(depth, product.depths), element)
 
         def copy_taps(unroll: int | None) -> None:

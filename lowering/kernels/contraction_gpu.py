@@ -54,7 +54,8 @@ class TiledContraction(Contraction):
         return [Choice(other.name, s.settings()) for _, other, s in timed]
 
     def precision(self, group: nn.Group, target: Target) -> str:
-        return (tensor_core_type(group, target) or group.output.dtype).name
+        narrow = tensor_core_type(group, target)
+        return narrow.name if narrow else super().precision(group, target)
 
     def arithmetic_time(self, group: nn.Group, target: Target, placement: Placement) -> float:
         return self._best(group, target)[0]
@@ -159,7 +160,8 @@ class _Kernel:
         width = unit.staged_width
         right = Stager(body, product.rhs, *shape, width, self._rhs, unit.rhs, unit.rhs_place)
         left = Stager(
-            body, product.lhs, tile.rows, tile.depth, width, self._lhs, unit.lhs, unit.lhs_place
+            *(body, product.lhs, tile.rows, tile.depth, width),
+            *(self._lhs, unit.lhs, unit.lhs_place, product.fill),
         )
         copies = left.is_async or right.is_async
         resident = expr.upper(self._steps) <= tile.stages

@@ -73,7 +73,8 @@ class Generator(ABC):
 
     def precision(self, group: nn.Group, target: Target) -> str:
         """The type that the node stores, or multiplies in if that is narrower."""
-        return group.output.dtype.name
+        integers = isinstance(group.anchor, nn.ProductOp) and group.anchor.multiplies_bytes
+        return "int8" if integers else group.output.dtype.name
 
     def result_axis(self, group: nn.Group, placement: Placement) -> int | None:
         """The axis along which neighbouring lanes write."""

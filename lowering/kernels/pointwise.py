@@ -214,14 +214,15 @@ def _window_element(body: Body, op: nn.WindowOp, index: Dims) -> Value:
     k, pool = body.k, op if isinstance(op, nn.PoolOp) else None
     kind, dtype = (pool.function, pool.total_type) if pool else ("conv", op.info.dtype.compute)
     fill = identity_of("max" if kind == "max" else "add", dtype)
+    padding = op.padding_value if isinstance(op, nn.ConvOp) else fill
 
     def add_tap(total: Value, tap: Sequence[Dim]) -> Value:
         positions = op.positions(index[2:], tap)
         x = body.read_or(
-            fill, op.operands[0], (*index[:2], *positions), inside_input(op, positions)
+            padding, op.operands[0], (*index[:2], *positions), inside_input(op, positions)
         ).to(dtype)
         if kind == "conv":
-            return x.fma(body.read(op.operands[1], (index[1], 0, *tap)), total)
+            return x.fma(body.read(op.operands[1], (index[1], 0, *tap)).to(dtype), total)
         return total.max(x) if kind == "max" else x.fma(x, total) if kind == "l2" else total + x
 
     total = k.constant(fill, dtype)

@@ -40,8 +40,10 @@ class Product(ABC):
     is_planar = False
     """Whether the last of ``depths`` runs along the window, and so can meet the padding."""
 
-    def __init__(self, op: nn.TensorOp) -> None:
+    def __init__(self, op: nn.ProductOp) -> None:
         self.op, (self.lhs, self.rhs) = op, op.operands
+        self.fill = op.padding_value
+        """What the left operand counts as where the conditions of ``lhs_index`` fail."""
 
     @staticmethod
     def of(op: nn.TensorOp | None, rounded: bool = False) -> Product:

@@ -34,6 +34,8 @@ class Stager:
     memory: Pointer
     place: Callable[[Dim, Dim, Dim], Dim]
     """For a step, a row and a column: the address in ``memory``."""
+    fill: int = 0
+    """What padding counts as."""
 
     def __post_init__(self) -> None:
         k = self.body.k
@@ -55,7 +57,7 @@ class Stager:
         for turn, row, column in self._each_vector(range(first, end)):
             index, conditions = self.source(step, row, column)
             if self._copied is None:
-                self._held[turn] = self.body.read_or(0, self.value, index, conditions)
+                self._held[turn] = self.body.read_or(self.fill, self.value, index, conditions)
             else:
                 source = self.body.inputs[self._copied.index]
                 with k.masked(*conditions):
@@ -133,7 +135,7 @@ class Stager:
 
     def _copyable_argument(self) -> BlockArgument | None:
         k, (index, conditions) = self.body.k, self._sample()
-        if k.target.sm < 80 or self.width * self.memory.element.bytes != 16:
+        if k.target.sm < 80 or self.fill or self.width * self.memory.element.bytes != 16:
             return None
         for argument in self._stored():
             source = self.body.inputs[argument.index]

@@ -7,6 +7,7 @@ from . import (
     flow,
     indexing,
     linear,
+    microsoft,
     norms,
     optimisers,
     quantisation,
@@ -21,7 +22,7 @@ from .model import OnnxModel, read_model
 
 FAMILIES = (
     *(activations, arithmetic, attention, flow, indexing, linear, norms, optimisers),
-    *(quantisation, recurrent, reductions, resizing, sampling, shapes, windows),
+    *(microsoft, quantisation, recurrent, reductions, resizing, sampling, shapes, windows),
 )
 
 __all__ = ["OnnxModel", "read_model"]

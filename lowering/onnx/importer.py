@@ -21,7 +21,7 @@ from ...dialects.layers import Builder
 from ...errors import Error, UnsupportedError
 from ...runtime.dtypes import Array
 from ..converters import blamed_on, distinct
-from .node import CONVERTERS, Node
+from .node import CONVERTERS, FOREIGN_SCHEMAS, Node
 from .reading import ELEMENT_CODES, read_initializers, read_sparse, read_tensor
 
 OPSETS = range(7, 30)
@@ -45,6 +45,8 @@ def _domain(name: str) -> str:
 @cache
 def _schema(operator: str, domain: str, opset: int) -> Any:
     """The operator's declaration, or None if it cannot be imported."""
+    if (domain, operator) in FOREIGN_SCHEMAS:
+        return FOREIGN_SCHEMAS[domain, operator]
     try:
         schema: Any = onnx.defs.get_schema(operator, opset, domain)
     except onnx.defs.SchemaError:

@@ -48,5 +48,15 @@ class Node(NodeInputs):
         return self.known(position, symbolic).ravel().tolist()
 
 
+@dataclass(frozen=True)
+class ForeignSchema:
+    """What is checked of an operator that the onnx package does not declare."""
+
+    min_input: int
+    max_input: int
+    attributes: dict[str, Any]
+
+
+FOREIGN_SCHEMAS: dict[tuple[str, str], ForeignSchema] = {}
 CONVERTERS: ConverterTable[Node] = ConverterTable()
 converts = CONVERTERS.converts

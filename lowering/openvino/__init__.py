@@ -2,9 +2,10 @@
 
 from . import (
     elementwise,
+    quantisation,
 )
 from .model import OpenVinoModel
 
-FAMILIES = (elementwise,)
+FAMILIES = (elementwise, quantisation)
 
 __all__ = ["OpenVinoModel"]
