@@ -180,9 +180,9 @@ def _sink_below_pad(b: Rebuilder, op: nn.GenerateOp, source: nn.DequantiseOp) ->
 def _joined(b: Rebuilder, op: nn.ConcatOp, parts: list[Tensor]) -> Tensor | None:
     """One parameter for the whole of a concat."""
     axis = op.axis.data
-    if len({part.shape for part in parts}) == 1 and parts[0].shape[axis] == 1:
-        if all(_equal(part, parts[0]) for part in parts):
-            return parts[0]
+    alike = len({part.shape for part in parts}) == 1 and parts[0].shape[axis] == 1
+    if alike and all(_equal(part, parts[0]) for part in parts):
+        return parts[0]
     others = {(*part.shape[:axis], *part.shape[axis + 1 :]) for part in parts}
     if len(others) > 1 or not isinstance(op.info.shape[axis], int):
         return None

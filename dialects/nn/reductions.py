@@ -21,7 +21,14 @@ from ...runtime.dtypes import Array, DType
 from ...runtime.expr import Dims
 from ..attributes import IntAttr, IntsAttr, NumberAttr, TensorType, TextAttr, info
 from ..plain_op import require
-from .base import ProductOp, Sizes, TensorOp, broadcast_shapes, require_axes, require_one_compute_type
+from .base import (
+    ProductOp,
+    Sizes,
+    TensorOp,
+    broadcast_shapes,
+    require_axes,
+    require_one_compute_type,
+)
 
 REDUCTIONS = {"sum": "add", "mean": "add", "prod": "mul", "max": "max", "min": "min"}
 """The scalar function that each kind of reduction combines with."""

@@ -214,7 +214,9 @@ class _Kernel:
 
             def read(row: Dim, depth: Dims) -> Value:
                 existing = k.at_most(first_row + row, product.rows - 1)
-                return body.read_or(product.fill, product.lhs, *product.lhs_index(batch, existing, depth))
+                return body.read_or(
+                    product.fill, product.lhs, *product.lhs_index(batch, existing, depth)
+                )
 
             return read
         matrix = k.private(self._dtype, count * stride)
@@ -245,7 +247,9 @@ class _Kernel:
                 if channels % width != 0:
                     first = k.at_most(first, channels - width)
                 depth = (*tap, first + k.vector(width))
-                element = self._body.read_or(product.fill, product.lhs, *product.lhs_index(batch, row, depth))
+                element = self._body.read_or(
+                    product.fill, product.lhs, *product.lhs_index(batch, row, depth)
+                )
                 put(expr.linearise(depth, product.depths), element)
 
         def copy_taps(unroll: int | None) -> None:

@@ -84,8 +84,13 @@ def unary(b: Builder, node: Node) -> Tensor:
 @_declared(
     "QLinearAveragePool",
     range(4, 6),
-    **{"kernel_shape": "INTS!", "pads": "INTS", "strides": "INTS", "auto_pad": "STRING"},
-    **{"ceil_mode": 0, "count_include_pad": 0, "channels_last": 0},
+    kernel_shape="INTS!",
+    pads="INTS",
+    strides="INTS",
+    auto_pad="STRING",
+    ceil_mode=0,
+    count_include_pad=0,
+    channels_last=0,
 )
 def pool(b: Builder, node: Node) -> Tensor:
     x, last = _real(node, 0), node.get("channels_last")
@@ -151,8 +156,12 @@ def _unpacked(packed: Array, bits: int, count: int) -> Array:
 @_declared(
     "MatMulNBits",
     range(3, 7),
-    **{"K": "INT!", "N": "INT!", "block_size": "INT!"},
-    **{"bits": 4, "accuracy_level": 0, "weight_prepacked": 0},
+    K="INT!",
+    N="INT!",
+    block_size="INT!",
+    bits=4,
+    accuracy_level=0,
+    weight_prepacked=0,
 )
 def matmul_blocks(b: Builder, node: Node) -> Tensor:
     """``accuracy_level`` allows a lower precision, and none is taken."""

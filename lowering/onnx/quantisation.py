@@ -36,7 +36,9 @@ def _stretched(b: Builder, node: Node, position: int) -> Tensor:
     if expr.product(values.shape) == 1:
         return b.reshape(values, ())
     axis = node.axis()
-    return by_block(b, values, axis, block, x.shape[axis]) if block else b.along(values, axis, x.rank)
+    return (
+        by_block(b, values, axis, block, x.shape[axis]) if block else b.along(values, axis, x.rank)
+    )
 
 
 def optional_zero(node: Node, position: int) -> Tensor:
@@ -77,7 +79,9 @@ def dynamic_quantise_linear(b: Builder, node: Node) -> Sequence[Tensor]:
 
 def per_row(b: Builder, values: Tensor) -> Tensor:
     single = expr.product(values.shape) == 1
-    return b.reshape(values, ()) if single else b.along(values, 0, 2) if values.rank == 1 else values
+    return (
+        b.reshape(values, ()) if single else b.along(values, 0, 2) if values.rank == 1 else values
+    )
 
 
 def _per_filter(b: Builder, values: Tensor, weights: Tensor) -> Tensor:

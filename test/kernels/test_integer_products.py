@@ -1,0 +1,83 @@
+"""Products of bytes are exact in i32, with every multiply primitive and at the types' limits."""
+
+from __future__ import annotations
+
+import clathe
+import numpy as np
+import pytest
+from clathe.dialects.quantisation import dequantise
+from device_checks import check, options_for
+
+CONFIGURATIONS = ["own", "gpu", "sm_90"]
+
+
+def extreme(shape, dtype, seed=0):
+    """Half of the values are the type's limits, where a 16-bit sum would saturate."""
+    random, limits = np.random.default_rng(seed), np.iinfo(dtype)
+    values = random.integers(limits.min, limits.max + 1, shape)
+    ends = random.choice([limits.min, limits.max], shape)
+    return np.where(random.random(shape) < 0.5, ends, values).astype(dtype)
+
+
+def centred(x, zero):
+    return dequantise(x, None, zero, "i32")
+
+
+def convolutions(b, feeds):
+    def image(name, shape, dtype):
+        feeds[name] = extreme(shape, dtype, len(feeds))
+        return b.input(name, shape, dtype)
+
+    def conv(x, zero, shape, weight_zero=0, dtype=np.int8, **options):
+        weights = centred(b.constant(extreme(shape, dtype)), weight_zero)
+        return b.conv(centred(x, zero), weights, **options)
+
+    x, signed = image("x", (2, 12, 6, 5), np.uint8), image("signed", (1, 10, 5, 5), np.int8)
+    by_filter = np.arange(100, 112, dtype=np.int32).reshape(12, 1, 1, 1)
+    return {
+        "padded": conv(x, 7, (20, 12, 3, 3), pads=1),
+        "pointwise": conv(b.pin(x, "nhwc"), 0, (35, 12, 1, 1)),
+        "odd": conv(signed, -3, (9, 10, 2, 2), strides=2, pads=1),
+        "planar": conv(image("rgb", (1, 3, 12, 12), np.uint8), 114, (16, 3, 7, 7), pads=3),
+        "depthwise": conv(x, 200, (12, 1, 3, 3), by_filter, np.uint8, pads=1, groups=12),
+        "grouped": conv(x, 1, (12, 6, 3, 3), by_filter, np.uint8, pads=1, groups=2),
+        "spread": conv(x, 9, (8, 12, 3, 3), pads=1, spread=2),
+        "run-time zero": conv(x, image("zero", (), np.uint8), (8, 12, 3, 3), pads=1),
+    }
+
+
+def matmuls(b, feeds):
+    def matrix(name, shape, dtype):
+        feeds[name] = extreme(shape, dtype, len(feeds))
+        return b.input(name, shape, dtype)
+
+    def weights(shape, zero=0, dtype=np.int8):
+        return centred(b.constant(extreme(shape, dtype)), zero)
+
+    x, odd = matrix("x", (13, 64), np.uint8), matrix("odd", (2, 7, 37), np.int8)
+    return {
+        "plain": centred(x, 0) @ weights((64, 70)),
+        "narrow": centred(x, matrix("zero", (13, 1), np.uint8)) @ weights((64, 3), 5, np.uint8),
+        "one row": centred(matrix("row", (1, 130), np.uint8), 3) @ weights((130, 40)),
+        "both vary": centred(odd, -5) @ centred(matrix("other", (2, 37, 19), np.uint8), 77),
+    }
+
+
+@pytest.mark.parametrize("configuration", CONFIGURATIONS)
+@pytest.mark.parametrize("products", [convolutions, matmuls])
+def test_exact(products, configuration, device):
+    b, feeds = clathe.Builder(), {}
+    module = b.finish(products(b, feeds))
+    model = check(module, feeds, tolerance=0, **options_for(configuration, device))
+    nodes = [node for node in model.report()["nodes"] if node["kind"] in ("conv", "matmul")]
+    assert {node["precision"] for node in nodes} == {"int8"}
+
+
+@pytest.mark.parametrize("configuration", CONFIGURATIONS[:-1])
+def test_symbolic_rows_and_depth(configuration, device):
+    b = clathe.Builder()
+    n = b.symbol("n", range(1, 23))
+    x, y = b.input("x", (n, n), "u8"), b.input("y", (n, 24), "i8")
+    module = b.finish({"z": centred(x, 11) @ centred(y, -2)})
+    runs = [{"x": extreme((n, n), np.uint8), "y": extreme((n, 24), np.int8)} for n in (22, 1, 7)]
+    check(module, *runs, tolerance=0, **options_for(configuration, device))
