@@ -24,6 +24,7 @@ from .builder import KernelBuilder, Pointer, Value, below
 from .generator import Choice, Job, widest_vector
 from .product import Contraction, Product
 
+_MANY_ROWS = 1 << 20
 _PRIVATE_BYTES = 384 << 10
 _LINE_BYTES = 64
 _SETTINGS = ("rows", "vectors", "width", "strips", "panels")
@@ -62,13 +63,27 @@ def _step_cycles(rows: int, vectors: int) -> float:
     return max(rows * vectors / 2, (rows + vectors) / 2, 4) + 0.08 * rows + 0.2 * vectors
 
 
-def register_shape(target: Target, rows: int, columns: int, width: int) -> tuple[int, int]:
+def _spans_panels(columns: int, tile: int, panel: int) -> bool:
+    """Whether tiles of so many columns cover whole panels, and none past the last."""
+    return tile % panel == 0 and math.ceil(columns / panel) % (tile // panel) == 0
+
+
+def _weight_panel(target: Target, columns: int, width: int) -> int:
+    """The columns in a panel of constants. The rows have no say, so that the variants of a model
+    for different sizes share one copy."""
+    return register_shape(target, _MANY_ROWS, columns, width)[1] * width
+
+
+def register_shape(
+    target: Target, rows: int, columns: int, width: int, panel: int | None = None
+) -> tuple[int, int]:
     """The rows and vectors that cover a matrix in the fewest cycles."""
     shapes = (
         (r, v)
         for v in range(1, 9)
         for r in range(1, 13)
         if r * v + (v + 1 if r > 1 else 2) <= target.registers
+        and _spans_panels(columns, v * width, panel or v * width)
     )
     return min(
         shapes,
@@ -80,12 +95,13 @@ def register_shape(target: Target, rows: int, columns: int, width: int) -> tuple
 
 @lru_cache(maxsize=1024)
 def _ranked(
-    target: Target, sizes: tuple[int, int, int, int], copied: bool
+    target: Target, sizes: tuple[int, int, int, int], copied: bool, packed: bool
 ) -> list[tuple[int, ...]]:
     """The values of ``_SETTINGS`` for each schedule, the one with the fewest cycles first."""
     batches, rows, columns, depth = sizes
     width = widest_vector(columns, min(target.lanes, 16))
-    tile_rows, vectors = register_shape(target, rows, columns, width)
+    panel = _weight_panel(target, columns, width) if packed else None
+    tile_rows, vectors = register_shape(target, rows, columns, width, panel)
     strips, panels = math.ceil(rows / tile_rows), math.ceil(columns / (vectors * width))
     cached = min(target.local_bytes // 2, _PRIVATE_BYTES)
     most_strips = max(min(cached // (tile_rows * depth * 4), strips, 32), 1)
@@ -127,7 +143,8 @@ class VectorContraction(Contraction):
 
     def _schedules(self, group: nn.Group, target: Target) -> Iterator[dict[str, int]]:
         product = Product.of(group.anchor)
-        for values in _ranked(target, product.sizes, not _reads_in_place(group, product)):
+        copied, packed = not _reads_in_place(group, product), group.is_constant(product.rhs)
+        for values in _ranked(target, product.sizes, copied, packed):
             yield dict(zip(_SETTINGS, values))
 
     def arithmetic_time(self, group: nn.Group, target: Target, placement: Placement) -> float:
@@ -136,7 +153,7 @@ class VectorContraction(Contraction):
     def operand_layouts(self, group: nn.Group, target: Target, result: Layout) -> list[Layout]:
         product, schedule = Product.of(group.anchor), self.schedule(group, target)
         lhs, rhs = super().operand_layouts(group, target, result)
-        panel = schedule["vectors"] * schedule["width"]
+        panel = _weight_panel(target, product.sizes[2], schedule["width"])
         straddles = (
             isinstance(product.op, nn.ConvOp) and product.batches != 1 and product.columns % panel
         )
@@ -284,7 +301,11 @@ class _Kernel:
         if (
             source is not None
             and source.operand.is_whole
-            and source.info.layout == product.rhs_layout("columns", self._panel)
+            and any(
+                source.info.layout == product.rhs_layout("columns", panel)
+                and _spans_panels(expr.upper(product.columns), self._panel, panel)
+                for panel in range(width, self._panel + 1, width)
+            )
             and (
                 product.batches == 1 or product.columns % self._panel == 0 or product.rhs_order()[0]
             )

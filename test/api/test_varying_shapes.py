@@ -151,6 +151,18 @@ def test_bounds_stay_out_of_a_dynamic_quantisers_range(device):
     assert spans(model) == [(1, 16)]
 
 
+def test_variants_share_one_copy_of_the_weights(device):
+    source = parsed(
+        "g (float[n, 40] x) => (float[n, 384] y) { y = MatMul (x, w) }", w=noise(40, 384)
+    )
+    model, buffers = clathe.compile(source, device=device), []
+    for rows in (1, 4, 30, 77):
+        check(model, source, x=noise(rows, 40))
+        buffers.append(model.executable.memory("constant"))
+    assert model.compilations == 4
+    assert all(buffer is buffers[0] for buffer in buffers)
+
+
 def compiled_for(requests, bytes_per_element=1):
     """The dimensions that are chosen in turn, for a model that takes any."""
     axes, earlier, chosen = [Axis("b", "x:0", None), Axis("s", "x:1", None)], [], []
