@@ -10,7 +10,7 @@ from .runtime import lifetimes as _lifetimes  # noqa: F401  # pyright: ignore[re
 from .runtime.drivers import announce_intel_runtime
 
 if TYPE_CHECKING:
-    from .compiler import compile, lower
+    from .compiler import compile, load, lower
     from .dialects.control import Iteration
     from .dialects.layers import Builder
     from .model import Model
@@ -26,6 +26,7 @@ _HOMES = {
     "Target": ".runtime.target",
     "compile": ".compiler",
     "devices": ".runtime.devices",
+    "load": ".compiler",
     "lower": ".compiler",
     "run_passes": ".modules",
     "write_module": ".modules",
@@ -40,6 +41,7 @@ __all__ = [
     "UnsupportedError",
     "compile",
     "devices",
+    "load",
     "lower",
     "run_passes",
     "write_module",

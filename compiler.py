@@ -1,27 +1,29 @@
-"""The entry points that take a model: compile it for a device, or lower it to a stage."""
+"""The entry points that take a model: compile it, load it, or lower it to a stage.
+
+Each imports what it needs: loading does without the compiler, and lowering without OpenCL.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
 
-from xdsl.dialects.builtin import ModuleOp
-
-from .dialects import nn
-from .errors import Error, UnsupportedError
-from .lowering import pipeline
-from .lowering.options import checked_features, checked_interface, checked_precision
-from .lowering.sources import ModuleSource, open_source
+from .errors import Error
+from .lowering.options import Options, checked_interface, resolve_target
+from .runtime import lifetimes
+from .runtime.files import is_saved
 from .runtime.target import Target, checked_threads
-from .specialiser import program_for
 
 if TYPE_CHECKING:
     import pyopencl as cl
+    from xdsl.dialects.builtin import ModuleOp
 
     from .model import Model
     from .runtime.devices import Device
-    from .runtime.executable import Executable
+    from .saving import Saved
 
 
 def lower(
@@ -41,8 +43,11 @@ def lower(
     ``target`` is cpu, gpu, sm_80, sm_90, a device or its description. Left out, it is the module's
     own, or cpu. The other options are those of ``compile``.
     """
+    from .lowering import pipeline
+    from .lowering.sources import open_source
+
     module = open_source(source).build(*checked_interface(shapes, layouts, outputs))
-    chosen = None if target is None else pipeline.resolve_target(target)
+    chosen = None if target is None else resolve_target(target)
     if cores := checked_threads(threads):
         chosen = (chosen or pipeline.target_for(module)).with_cores(cores)
     if chosen and chosen != pipeline.target_for(module):
@@ -70,83 +75,61 @@ def compile(
     ``shapes`` gives inputs or symbolic dimensions a size or a ``range``; the others follow the
     inputs of each run. ``layouts`` pins values by name, and ``outputs`` names those to return.
     ``precision`` is f16 or bf16, ``disable`` holds any of fusion, layouts, sharing, chaining,
-    vendor and tuning, and ``target`` stands in for the device's own description.
+    vendor, tuning and cache, and ``target`` stands in for the device's own description.
     """
     from .model import Model
-    from .runtime import devices, lifetimes
+    from .recipe import recipe_for
+    from .runtime import devices
 
-    opened = open_source(source)
-    sizes, pins, names = checked_interface(shapes, layouts, outputs)
-    precision, features = checked_precision(precision), checked_features(disable)
-    chosen = None if target is None else pipeline.resolve_target(target)
-    cores = checked_threads(threads)
-
-    def load(build: Callable[[], ModuleOp]) -> Executable:
-        return _load(build, used, chosen, precision, features, cores)
-
+    options = Options.checked(shapes, layouts, outputs, precision, disable, threads, target)
+    if is_saved(source):
+        if options != Options(threads=options.threads):
+            raise Error(f"{source} holds its options; only device, queue and threads can be given")
+        wanted = None if device == "auto" else device
+        return load(cast(str, source), device=wanted, queue=queue, threads=threads)
     with lifetimes.using_drivers():
-        used = devices.new_queue(device) if queue is None else devices.checked_queue(queue)
-        if isinstance(opened, ModuleSource):
-            return Model(used, load(lambda: opened.build(sizes, pins, names)))
-        return Model(used, program_for(opened, sizes, pins, names, load))
+        recipe, opened = recipe_for(source, options)
+        with devices.queue_for(device, queue) as used:
+            return Model(used, recipe, recipe.program(used, opened))
 
 
-def _fallbacks(target: Target) -> Iterator[Target]:
-    """The target, and then the same with fewer vendor instructions."""
-    yield target
-    if target.sm == 90:
-        yield replace(target, sm=80)
-    if target.sm:
-        yield target.portable
+def load(
+    path: str | os.PathLike[str],
+    *,
+    device: Device | str | None = None,
+    queue: cl.CommandQueue | None = None,
+    threads: int | None = None,
+) -> Model:
+    """Open a file that ``Model.save`` wrote, by default on the device that it was made for.
+
+    On another device, or with other ``threads``, it is compiled again from the IR that it holds.
+    """
+    from .saving import Saved
+
+    if not isinstance(cast(object, path), str | os.PathLike):
+        raise Error(f"load takes the path of a .clathe file, not {type(path).__name__}")
+    return _restore(Saved.read(Path(os.fsdecode(path))), device, queue, checked_threads(threads))
 
 
-def _load(
-    build: Callable[[], ModuleOp],
-    queue: cl.CommandQueue,
-    target: Target | None,
-    precision: str | None,
-    disable: tuple[str, ...],
-    cores: int | None,
-) -> Executable:
-    import pyopencl as cl
+def load_bytes(data: bytes) -> Model:
+    """Pickles name this function."""
+    from .runtime.files import Content
+    from .saving import Saved
 
-    from .lowering import tuned
-    from .lowering.export_plan import export_plan
-    from .runtime.devices import describe, runs_chains
-    from .runtime.executable import Executable
-    from .runtime.programs import BuildError
+    return _restore(Saved(Content(data), "the pickled model"), None, None, None)
 
-    whole = describe(queue.device)
-    native = whole.with_cores(cores or whole.units)
-    targets = list(_fallbacks(target or native))
-    refusals: list[str] = []
-    for chosen in targets[-1:] if "vendor" in disable else targets:
-        module: ModuleOp = build()
-        decided = pipeline.stage_of(module) not in ("import", "graph") or (
-            target is None
-            and pipeline.stage_of(module) == "graph"
-            and "nn.target" in module.attributes
-        )
-        pipeline.configure(module, None if decided else chosen, precision, disable)
-        is_tuned = tuned.lower_for_device(module, queue.device)
-        sm = min(native.sm, chosen.sm) if nn.module_target(module).sm else 0
-        plan = export_plan(
-            module, sm, runs_chains(queue.device), None if native == whole else cores
-        )
-        if (
-            any("double" in source for source in plan.programs)
-            and not queue.device.double_fp_config
-        ):
-            raise UnsupportedError(f"the model computes in f64, which {queue.device.name} lacks")
-        summary = {**plan.summary, "device": queue.device.name.strip(), "fallbacks": refusals}
-        try:
-            return Executable(replace(plan, summary=summary), queue)
-        except BuildError as error:
-            if is_tuned:
-                return _load(build, queue, target, precision, (*disable, "tuning"), cores)
-            if chosen is targets[-1]:
-                raise
-            refusals.append(f"the instructions of sm_{chosen.sm} were left out: {error}")
-        except cl.Error as error:
-            raise Error(f"{queue.device.name} could not load the model: {error}") from error
-    raise AssertionError("the last target either loads or raises")
+
+def _restore(
+    saved: Saved, device: Device | str | None, queue: cl.CommandQueue | None, threads: int | None
+) -> Model:
+    from .model import Model
+    from .runtime import devices
+
+    options = saved.recipe.options
+    recipe = replace(saved.recipe, options=replace(options, threads=threads or options.threads))
+    with lifetimes.using_drivers(), devices.queue_for(device or saved.device(), queue) as used:
+        record = saved.record(used.device) if recipe.options == options else None
+        program = recipe.program(used) if record is None else recipe.restore(record, used)
+        model = Model(used, recipe, program)
+        model.state.update(saved.state)
+        return model

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import copy
+import io
+import os
 import statistics
 from collections.abc import Callable, Generator, Mapping, MutableMapping
 from concurrent.futures import Future
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from pathlib import Path
+from typing import Any, BinaryIO, Self
 
 import pyopencl as cl
 
+from . import saving
 from .errors import Error
+from .recipe import Program, Recipe
 from .runtime import lifetimes
+from .runtime.cache import replacing
 from .runtime.dtypes import Array
 from .runtime.executable import Executable
 from .runtime.plan import Node
@@ -21,24 +27,20 @@ from .runtime.pool import Pool
 from .runtime.signature import Port, check_names
 from .runtime.state import State
 from .runtime.submissions import Submissions
-from .runtime.variants import Demand, Variant, Variants
-
-if TYPE_CHECKING:
-    from .specialiser import Specialiser
 
 
 class Model:
-    """Made by ``clathe.compile``. Safe for threads."""
+    """Made by ``clathe.compile`` and ``clathe.load``. Safe for threads."""
 
-    def __init__(self, queue: cl.CommandQueue, program: Executable | Specialiser) -> None:
+    def __init__(self, queue: cl.CommandQueue, recipe: Recipe, program: Program) -> None:
         self.queue = queue
         fixed = isinstance(program, Executable)
         self.inputs = list(program.plan.inputs if fixed else program.inputs)
         self._outputs = list(program.plan.outputs) if fixed else None
         self._initial_state: Mapping[str, Array] = program.plan.state if fixed else {}
-        self._specialiser = None if fixed else program
+        self._recipe: Recipe | None = recipe
+        self._follower = None if fixed else program
         self._latest = Pool(program) if fixed else None
-        self._variants = None if fixed else _variants_of(program)
         self._submissions = Submissions(ordered=bool(self._initial_state))
         self._closed = False
         # Last, so that it is released last: Intel's runtime frees a context that is still in use.
@@ -48,12 +50,12 @@ class Model:
     @property
     def compilations(self) -> int:
         """How often the model has been compiled."""
-        return 1 if self._variants is None else self._variants.compilations
+        return 1 if self._follower is None else self._follower.variants.compilations
 
     @property
     def outputs(self) -> list[Port]:
         """Where shapes follow the inputs and only a run can tell them, those of the last run."""
-        known = self._specialiser.outputs if self._specialiser else self._outputs
+        known = self._follower.outputs if self._follower else self._outputs
         return list(self.executable.plan.outputs if known is None else known)
 
     def run(
@@ -141,10 +143,27 @@ class Model:
     def reset_state(self) -> None:
         self._require_open()
         if self._initial_state:
-            with self._exclusive() as executable:
-                State(self._initial_state, partial(nullcontext, executable)).update(
-                    self._initial_state
-                )
+            with self._whole_state() as state:
+                state.update(self._initial_state)
+
+    def prepare(self, inputs: Mapping[str, Any]) -> None:
+        """Compile now what a run on these inputs would, where shapes follow the inputs."""
+        with lifetimes.using_drivers():
+            self._pool_for(inputs)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one ``.clathe`` file for ``clathe.load``, with the state as it is now."""
+        try:
+            with replacing(Path(os.path.realpath(os.fsdecode(path))), durable=True) as stream:
+                self._write(stream)
+        except OSError as error:
+            raise Error(f"cannot write {path}: {error.strerror or error}") from None
+
+    def __reduce__(self) -> tuple[Callable[[bytes], Model], tuple[bytes]]:
+        from .compiler import load_bytes
+
+        self._write(stream := io.BytesIO())
+        return load_bytes, (stream.getvalue(),)
 
     def close(self) -> None:
         """Finish what was submitted, and free the device memory. Runs that other threads have
@@ -155,9 +174,7 @@ class Model:
             self._submissions.close()
             self._closed = True
             self.queue.finish()
-            self._latest = None
-            if self._variants is not None:
-                self._variants.clear()
+            self._latest = self._follower = self._recipe = None
 
     def __enter__(self) -> Self:
         return self
@@ -167,6 +184,15 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<clathe.Model of {self.inputs} on {self.queue.device.name.strip()}>"
+
+    def _write(self, stream: BinaryIO) -> None:
+        with lifetimes.using_drivers():
+            recipe, program, state = self._recipe, self._follower or self.executable, {}
+            if self._initial_state:
+                with self._whole_state() as current:
+                    state = dict(current)
+            assert recipe is not None
+            saving.write(stream, recipe, program, state, self.queue)
 
     def _require_open(self) -> None:
         if self._closed:
@@ -178,6 +204,12 @@ class Model:
             self._submissions.wait()
             with (pool := self._latest_pool()).turn:
                 yield pool.executable
+
+    @contextmanager
+    def _whole_state(self) -> Generator[State]:
+        """No run comes between its entries."""
+        with self._exclusive() as executable:
+            yield State(self._initial_state, partial(nullcontext, executable))
 
     def _latest_pool(self) -> Pool:
         pool = self._latest
@@ -192,9 +224,9 @@ class Model:
         check_names(self.inputs, inputs)
         if self._initial_state:
             self._submissions.wait()
-        if self._variants is None or self._closed:
+        if (follower := self._follower) is None:
             return self._latest_pool()
-        self._latest = pool = self._variants.pick(inputs)
+        self._latest = pool = follower.variants.pick(inputs)
         if self._closed:
             # Meanwhile, by another thread.
             self.close()
@@ -204,11 +236,3 @@ class Model:
 def _report(executable: Executable) -> dict[str, Any]:
     plan = executable.plan
     return copy.deepcopy({"nodes": [node.report for node in plan.nodes], **plan.summary})
-
-
-def _variants_of(specialiser: Specialiser) -> Variants[Pool]:
-    def compile(demand: Demand) -> Variant[Pool]:
-        variant = specialiser.compile(demand)
-        return variant.running(Pool(variant.program))
-
-    return Variants(specialiser.inputs, compile)

@@ -90,6 +90,16 @@ class Specialiser:
         self._compiled: deque[Sizes] = deque(maxlen=_REMEMBERED_SIZES)
         self._deciding: list[str] = []
 
+    @property
+    def memory(self) -> Any:
+        """All that earlier variants have left to later ones, as plain data."""
+        return list(self._compiled), list(self._deciding)
+
+    @memory.setter
+    def memory(self, memory: Any) -> None:
+        self._compiled = deque(memory[0], _REMEMBERED_SIZES)
+        self._deciding = list(memory[1])
+
     @cached_property
     def outputs(self) -> list[Port] | None:
         """Inferred by an import with symbols, or else as declared. None if neither tells."""

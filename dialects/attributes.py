@@ -232,9 +232,9 @@ class BlobAttr(PlainAttr[Blob]):
         dtype, shape = syntax.parse_dtype(parser), IntsAttr.parse_bare(parser)
         if (digest := parser.parse_optional_str_literal()) is not None:
             parser.parse_keyword("in")
-            path = Path(parser.lexer.input.name).parent / syntax.parse_text(parser)
+            module, file = Path(parser.lexer.input.name), syntax.parse_text(parser)
             parser.parse_keyword("at")
-            return Blob.read(path, IntAttr.parse_bare(parser), dtype, shape, digest)
+            return Blob.read(module, file, IntAttr.parse_bare(parser), dtype, shape, digest)
         try:
             if parser.parse_optional_keyword("splat"):
                 return Blob(np.broadcast_to(np.array(parse_number(parser), dtype.numpy), shape))

@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import os
 from collections.abc import Generator, Iterable
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from ..errors import Error
-from ..runtime.cache import cache_folder, replacing
+from ..runtime.cache import cache_folder, note_use, replacing, storing
 from ..runtime.dtypes import Array, DType, dtype_of, raw_bytes
+from ..runtime.files import Content, ModelFiles
 
 INLINE_ELEMENTS = 64
 _ALIGNMENT = 64
+_Value = TypeVar("_Value")
 _locations: ContextVar[dict[str, tuple[str, int]] | None] = ContextVar("locations", default=None)
+_files: ContextVar[ModelFiles | None] = ContextVar("files", default=None)
 
 
 class Blob:
@@ -50,16 +55,24 @@ class Blob:
         if (known := _locations.get()) is not None:
             return known.get(self.digest, ("", 0))
         path = cache_folder("weights") / self.digest
-        if not path.exists():
-            with replacing(path) as stream:
-                stream.write(self.bytes())
+        with suppress(OSError):
+            if np.array_equal(Content.of(path).array, raw_bytes(self.array)):
+                note_use(path)
+                return str(path), 0
+        with suppress(OSError), storing("weights", self.digest) as stream:
+            stream.write(self.bytes())
         return str(path), 0
 
     @staticmethod
-    def read(path: Path, offset: int, dtype: DType, shape: tuple[int, ...], digest: str) -> Blob:
+    def read(
+        module: Path, file: str, offset: int, dtype: DType, shape: tuple[int, ...], digest: str
+    ) -> Blob:
+        """``file`` is as the text of ``module`` names it."""
+        path, files = module.parent / file, _files.get()
         try:
-            blob = Blob(np.asarray(np.memmap(path, dtype.numpy, "r", offset, shape)))
-        except (OSError, ValueError) as error:
+            data = files.companion(file) if files else np.memmap(path, np.uint8, "r")
+            blob = Blob(np.frombuffer(data, dtype.numpy, math.prod(shape), offset).reshape(shape))
+        except (Error, OSError, OverflowError, ValueError) as error:
             raise Error(f"cannot read the module's weights from {path}: {error}") from error
         if blob.digest != digest:
             raise Error(f"{path} does not hold the weights that this module was written with")
@@ -88,21 +101,34 @@ def stored_beside(module_path: str | os.PathLike[str], blobs: Iterable[Blob]) ->
                 stream.write(bytes(-stream.tell() % _ALIGNMENT))
                 locations[digest] = path.name, stream.tell()
                 stream.write(blob.bytes())
-    with _printing(locations):
+    with _setting(_locations, locations):
         yield
+
+
+@contextmanager
+def stored_apart(blobs: Iterable[Blob]) -> Generator[dict[str, Content]]:
+    """Gives the large blobs as a file each, in memory. Handles printed meanwhile name those."""
+    large = {blob.digest: Content(raw_bytes(blob.array)) for blob in blobs if not blob.is_inline}
+    with _setting(_locations, {digest: (digest, 0) for digest in large}):
+        yield large
 
 
 @contextmanager
 def unstored() -> Generator[None]:
     """Print handles for reading only, as in a diagnostic, without writing their data anywhere."""
-    with _printing({}):
+    with _setting(_locations, {}):
         yield
+
+
+def read_from(files: ModelFiles) -> AbstractContextManager[None]:
+    """Handles that are parsed meanwhile name companions of these files."""
+    return _setting(_files, files)
 
 
 @contextmanager
-def _printing(locations: dict[str, tuple[str, int]]) -> Generator[None]:
-    token = _locations.set(locations)
+def _setting(variable: ContextVar[_Value], value: _Value) -> Generator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _locations.reset(token)
+        variable.reset(token)

@@ -3,14 +3,93 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from copy import deepcopy
+from dataclasses import asdict, dataclass, field
+from numbers import Integral
 from typing import Any, cast
 
 from ..dialects.layout import Layout
 from ..errors import Error
+from ..runtime.target import Target, checked_threads, target_of
 
-FEATURES = ("fusion", "layouts", "sharing", "chaining", "vendor", "tuning")
+FEATURES = ("fusion", "layouts", "sharing", "chaining", "vendor", "tuning", "cache")
 PRECISIONS = ("f16", "bf16")
+
+
+@dataclass(frozen=True)
+class Options:
+    """Those of ``compile`` that decide what is compiled."""
+
+    shapes: Mapping[str, Any] = field(default_factory=dict[str, Any])
+    layouts: Mapping[str, str] = field(default_factory=dict[str, str])
+    outputs: tuple[str, ...] | None = None
+    precision: str | None = None
+    disable: tuple[str, ...] = ()
+    threads: int | None = None
+    target: Target | None = None
+
+    @staticmethod
+    def checked(
+        shapes: object,
+        layouts: object,
+        outputs: object,
+        precision: str | None,
+        disable: Iterable[str],
+        threads: object,
+        target: object,
+    ) -> Options:
+        return Options(
+            *checked_interface(shapes, layouts, outputs),
+            checked_precision(precision),
+            checked_features(disable),
+            checked_threads(threads),
+            None if target is None else resolve_target(target),
+        )
+
+    @property
+    def interface(self) -> tuple[Mapping[str, Any], Mapping[str, str], tuple[str, ...] | None]:
+        """What a source's ``build`` takes."""
+        return self.shapes, self.layouts, self.outputs
+
+    def as_json(self) -> dict[str, Any]:
+        """Saved files hold this, so ``from_json`` must go on reading it."""
+        return asdict(self) | {"shapes": {n: _to_json(size) for n, size in self.shapes.items()}}
+
+    @staticmethod
+    def from_json(data: Mapping[str, Any]) -> Options:
+        shapes = {name: _from_json(size) for name, size in data["shapes"].items()}
+        target = data["target"] and Target(**data["target"])
+        given: dict[str, Any] = {**data, "shapes": shapes, "target": target}
+        return Options.checked(**given)
+
+
+def _to_json(size: Any) -> object:
+    if isinstance(size, range):
+        return {"range": [size.start, size.stop, size.step]}
+    if isinstance(size, Integral):
+        return int(size)
+    with suppress(TypeError):
+        if not isinstance(size, str):
+            return list(map(_to_json, size))
+    # No model takes it.
+    return repr(size)
+
+
+def _from_json(size: Any) -> object:
+    if isinstance(size, dict):
+        return range(*cast("list[int]", size["range"]))
+    return tuple(map(_from_json, cast("list[Any]", size))) if isinstance(size, list) else size
+
+
+def resolve_target(spec: object) -> Target:
+    """A name, a device or a description. ``cpu`` is this machine's, if OpenCL knows it, so that
+    a lowered module sums in the order that ``compile`` would choose, and gives the same bits."""
+    if spec == "cpu":
+        from ..runtime.devices import cpu_target
+
+        return cpu_target()
+    return target_of(getattr(spec, "target", spec))
 
 
 def checked_precision(precision: str | None) -> str | None:

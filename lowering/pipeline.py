@@ -16,8 +16,8 @@ from ..dialects import buf, nn, ocl
 from ..dialects.attributes import BlobAttr, TargetAttr, TextAttr, TextsAttr
 from ..dialects.weights import Blob, unstored
 from ..errors import Error
-from ..runtime.target import Target, target_of
-from .options import FEATURES, checked_features, checked_precision
+from ..runtime.target import Target
+from .options import FEATURES, checked_features, checked_precision, resolve_target
 from .stages import PASSES, STAGES
 
 
@@ -66,16 +66,6 @@ def require_undecided(module: ModuleOp, what: str) -> None:
         raise Error(f"{what} cannot change any more: the module is at the {stage} stage")
 
 
-def resolve_target(spec: object) -> Target:
-    """A name, a device or a description. ``cpu`` is this machine's, if OpenCL knows it, so that
-    a lowered module sums in the order that ``compile`` would choose, and gives the same bits."""
-    if spec == "cpu":
-        from ..runtime.devices import cpu_target
-
-        return cpu_target()
-    return target_of(getattr(spec, "target", spec))
-
-
 def target_for(module: ModuleOp) -> Target:
     """The target that the module records, or ``cpu``."""
     return nn.module_target(module) if "nn.target" in module.attributes else resolve_target("cpu")
@@ -90,7 +80,7 @@ def configure(
         require_undecided(module, "the precision")
         module.attributes["nn.precision"] = TextAttr(narrow)
     disabled = {feature for feature in FEATURES if nn.is_disabled(module, feature)}
-    if features := disabled.union(checked_features(disable)):
+    if features := disabled.union(checked_features(disable)) - {"cache"}:
         module.attributes["nn.disable"] = TextsAttr(tuple(sorted(features)))
     if target is not None:
         portable = "vendor" in features and stage_of(module) in ("import", "graph")

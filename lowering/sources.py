@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import IO, Any, TypeAlias, cast
 
 from xdsl.context import Context
@@ -14,10 +14,12 @@ from xdsl.parser import Parser
 from xdsl.utils.exceptions import ParseError
 from xdsl.utils.frontend import Frontend
 
+from ..dialects.weights import read_from, stored_apart
 from ..errors import Error
+from ..runtime.files import ModelFiles, is_saved
 from .imported import ImportedModel
 from .interface import edit_interface
-from .pipeline import diagnostics, new_context, verify
+from .pipeline import blobs_of, diagnostics, new_context, verify
 
 
 @dataclass(frozen=True)
@@ -40,23 +42,28 @@ class ModuleSource:
 Source: TypeAlias = ModuleSource | ImportedModel
 
 
-def read_module(path: Path) -> ModuleOp:
+def read_module(files: ModelFiles) -> ModuleOp:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = io.TextIOWrapper(io.BytesIO(files.main), "utf-8-sig").read()
         if not text.strip():
-            raise Error(f"{path} is empty")
-        with diagnostics():
-            return Parser(new_context(), text, str(path)).parse_module()
-    except (OSError, UnicodeDecodeError, ParseError) as error:
-        raise Error(f"cannot read {path}: {error}") from None
+            raise Error(f"{files.label} is empty")
+        with diagnostics(), read_from(files):
+            return Parser(new_context(), text, files.label).parse_module()
+    except (UnicodeDecodeError, ParseError) as error:
+        raise Error(f"cannot read {files.label}: {error}") from None
 
 
 def open_source(source: object) -> Source:
+    if is_saved(source):
+        raise Error(f"{source} is a compiled model; open it with clathe.load")
     if isinstance(source, str | os.PathLike):
-        path = Path(os.fsdecode(cast(str, source)))
-        if path.suffix.lower() == ".xml":
-            return _read_openvino(path)
-        source = read_module(path) if path.suffix.lower() == ".mlir" else path
+        source = ModelFiles.read(cast(str, source))
+    if isinstance(source, ModelFiles) and source.kind == "xml":
+        from .openvino import OpenVinoModel
+
+        return OpenVinoModel(source)
+    if isinstance(source, ModelFiles) and source.kind == "mlir":
+        source = read_module(source)
     if isinstance(source, ModuleOp):
         verify(source)
         return ModuleSource(source)
@@ -65,24 +72,37 @@ def open_source(source: object) -> Source:
     return _read_onnx(source)
 
 
-def _read_openvino(path: Path) -> ImportedModel:
-    from .openvino import OpenVinoModel
+def module_files(module: ModuleOp) -> ModelFiles:
+    with stored_apart(blobs_of(module)) as weights:
+        return ModelFiles("mlir", str(module).encode(), None, weights)
 
-    return OpenVinoModel(path)
+
+def files_in_memory(source: object) -> tuple[ModelFiles, Source | None]:
+    """A module or a ``ModelProto`` as it is now, and what need not be read back from that."""
+    if isinstance(source, ModuleOp):
+        opened = open_source(source)
+        return module_files(source), opened
+    from .onnx.external import proto_files
+
+    return proto_files(_checked_onnx(source)), None
 
 
-def _read_onnx(source: Any) -> ImportedModel:
+def _checked_onnx(source: Any) -> Any:
     # Importing onnx takes a while, and modules do without it.
     from onnx import ModelProto
 
-    from .onnx import read_model
-
-    if not isinstance(source, str | Path | bytes | ModelProto):
+    if not isinstance(source, str | ModelFiles | bytes | ModelProto):
         raise Error(
             "a model must be the path of an .onnx, .xml or .mlir file, ONNX bytes, a ModelProto "
             f"or a module, not {type(source).__name__}"
         )
-    return read_model(source)
+    return source
+
+
+def _read_onnx(source: Any) -> ImportedModel:
+    from .onnx import read_model
+
+    return read_model(_checked_onnx(source))
 
 
 @dataclass(frozen=True)
@@ -104,7 +124,7 @@ class OpenVinoFrontend(OnnxFrontend):
     def parse(self, ctx: Context, input: IO[bytes], input_name: str) -> ModuleOp:
         if not os.path.isfile(input_name):
             raise Error("OpenVINO IR must be given as a path, since its .bin lies beside it")
-        return _read_openvino(Path(input_name)).build(parse_shapes(self.shapes))
+        return open_source(ModelFiles.read(input_name, "xml")).build(parse_shapes(self.shapes))
 
 
 def parse_shapes(entries: Sequence[str]) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from ..dialects import buf, nn
 from ..dialects.attributes import BlobAttr, IntAttr, SettingsAttr, TextAttr
 from ..dialects.plain_op import fingerprint
 from ..runtime import expr
-from ..runtime.cache import cache_folder, replacing
+from ..runtime.cache import cache_folder, storing
 from ..runtime.target import Target
 from .generate_kernels import implementation_of
 from .kernels.generator import Choice
@@ -91,7 +91,7 @@ def cached(module: ModuleOp, device: cl.Device) -> dict[str, Choice]:
 def store(choices: Mapping[str, Choice], device: cl.Device, target: Target) -> Path:
     folder = _folder(device, target)
     for key, choice in choices.items():
-        with replacing(folder / f"{key}.json") as stream:
+        with storing("tuning", folder / f"{key}.json") as stream:
             stream.write(json.dumps(_entry(choice)).encode())
     return folder
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import platform
 import re
 import threading
-from collections.abc import Hashable
+from collections.abc import Generator, Hashable
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 from weakref import WeakValueDictionary
@@ -112,6 +113,16 @@ def new_queue(wanted: str | Device) -> cl.CommandQueue:
             return cl.CommandQueue(_context(device))
     except cl.Error as error:
         raise Error(f"cannot use {device}: {error}") from error
+
+
+@contextmanager
+def queue_for(device: str | Device, queue: cl.CommandQueue | None) -> Generator[cl.CommandQueue]:
+    """The caller's queue or a new one, to load a model on."""
+    used = new_queue(device) if queue is None else checked_queue(queue)
+    try:
+        yield used
+    except cl.Error as error:
+        raise Error(f"{used.device.name} could not load the model: {error}") from error
 
 
 def checked_queue(queue: object) -> cl.CommandQueue:

@@ -134,7 +134,8 @@ class Executable:
     def _equip(self) -> None:
         """Makes all that a run changes, other than state."""
         plan = self.plan
-        self._memory = self._memory | {
+        self._memory = {
+            **self._memory,
             "arena": [self.allocate(plan.arena_bytes)],
             "faults": [self._upload(np.zeros(len(plan.checked), np.int32))],
             "counters": [self._upload(np.zeros(plan.counter_bytes, np.uint8))],

@@ -11,11 +11,12 @@ import sys
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Self
 
 import pyopencl as cl
 
 from ..errors import Error
-from .cache import cache_folder, replacing
+from .cache import cache_folder, note_use, storing
 from .lifetimes import side_by_side
 from .plan import LATE_PTX
 
@@ -27,6 +28,17 @@ _MOST_WORKERS = 12
 
 class BuildError(Error):
     """The driver refused a program."""
+
+
+class Prebuilt(str):
+    """A source that comes with its binary for the device."""
+
+    binary: bytes
+
+    def __new__(cls, source: str, binary: bytes) -> Self:
+        self = super().__new__(cls, source)
+        self.binary = binary
+        return self
 
 
 def build_all(context: cl.Context, device: cl.Device, sources: Sequence[str]) -> list[cl.Program]:
@@ -84,16 +96,33 @@ def _from_worker(context: cl.Context, device: cl.Device, source: str) -> tuple[c
     return from_binary(context, device, done.stdout), done.stdout
 
 
-def _build(context: cl.Context, device: cl.Device, source: str, apart: bool) -> cl.Program:
+def binary_of(context: cl.Context, device: cl.Device, source: str) -> bytes:
+    return _known_binary(device, source) or from_source(context, device, source)[1]
+
+
+def _entry(device: cl.Device, source: str) -> str:
     driver = (device.platform.version, device.name, device.version, device.driver_version)
     identity = source, _options(device), driver, device.native_vector_width_float
-    path = cache_folder("kernels") / hashlib.sha256(repr(identity).encode()).hexdigest()
-    with contextlib.suppress(OSError, cl.Error):
+    return hashlib.sha256(repr(identity).encode()).hexdigest()
+
+
+def _known_binary(device: cl.Device, source: str) -> bytes | None:
+    if isinstance(source, Prebuilt):
+        return source.binary
+    path = cache_folder("kernels") / _entry(device, source)
+    with contextlib.suppress(OSError):
         stored = path.read_bytes()
         # Drivers crash on a damaged binary rather than refuse it.
         if hashlib.sha256(binary := stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:
+            note_use(path)
+            return binary
+
+
+def _build(context: cl.Context, device: cl.Device, source: str, apart: bool) -> cl.Program:
+    with contextlib.suppress(cl.Error):
+        if binary := _known_binary(device, source):
             return from_binary(context, device, binary)
     program, binary = (_from_worker if apart else from_source)(context, device, source)
-    with contextlib.suppress(OSError), replacing(path) as stream:
+    with contextlib.suppress(OSError), storing("kernels", _entry(device, source)) as stream:
         stream.write(hashlib.sha256(binary).digest() + binary)
     return program

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,13 @@ from .terminal import say, table
 from .workload import Workload
 
 _FEWEST_RUNS = 5
+_TRACED_RUNS = 1000
 
 
-def measure(workload: Workload, runs: int | None, seconds: float, warmup: int) -> dict[str, Any]:
-    """Without ``runs``, as many as fit in ``seconds``."""
+def measure(
+    workload: Workload, runs: int | None, seconds: float, warmup: int
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The figures, and a Chrome trace. Without ``runs``, as many as fit in ``seconds``."""
     inputs, start = workload.inputs, time.perf_counter()
     with workload.compile() as model:
         model.run(inputs)
@@ -30,7 +34,7 @@ def measure(workload: Workload, runs: int | None, seconds: float, warmup: int) -
             times.append(time.perf_counter() - start)
         report = model.profile(inputs)
     quantiles = np.percentile(times, [0, 50, 90, 100]) * 1e3
-    return {
+    result = {
         "inputs": {name: list(array.shape) for name, array in inputs.items()},
         "first_result_s": first,
         "runs": len(times),
@@ -38,6 +42,28 @@ def measure(workload: Workload, runs: int | None, seconds: float, warmup: int) -
         "runs_per_s": len(times) / sum(times),
         **report,
     }
+    return result, _chrome_trace(workload.name, times[:_TRACED_RUNS], report)
+
+
+def _chrome_trace(name: str, times: list[float], report: dict[str, Any]) -> dict[str, Any]:
+    """One track has the timed runs, and one the median time of each node. Both lie end to end."""
+    nodes = ((node["name"], node["kind"], node["time_us"], node) for node in report["nodes"])
+    runs = ((f"run {n}", "run", 1e6 * time, {"number": n}) for n, time in enumerate(times))
+    tracks: dict[str, Iterable[tuple[str, str, float, dict[str, Any]]]] = {
+        f"nodes on {report['device']}": nodes,
+        "runs on the host": runs,
+    }
+    events: list[dict[str, Any]] = [
+        {"ph": "M", "name": "process_name", "pid": 1, "tid": 0, "ts": 0, "args": {"name": name}}
+    ]
+    for number, (title, spans) in enumerate(tracks.items(), 1):
+        place = {"pid": 1, "tid": number, "ts": 0.0}
+        events.append({"ph": "M", "name": "thread_name", "args": {"name": title}, **place})
+        for label, kind, length, details in spans:
+            span = {"name": label, "cat": kind, "dur": length, "args": details}
+            events.append({"ph": "X", **span, **place})
+            place["ts"] += length
+    return {"traceEvents": events}
 
 
 def show(result: dict[str, Any], top: int | None) -> None:

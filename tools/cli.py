@@ -38,7 +38,9 @@ def _option(flag: str, metavar: str, description: str, *others: str, **limits: A
 
 
 def _open(
-    model: Annotated[Path, Argument(metavar="MODEL", help="An .onnx, .xml or .mlir file.")],
+    model: Annotated[
+        Path, Argument(metavar="MODEL", help="An .onnx, .xml, .mlir or .clathe file.")
+    ],
     files: Annotated[Texts, Argument(metavar="INPUT", help="As --input.")] = None,
     inputs: Annotated[
         Texts,
@@ -64,7 +66,9 @@ def _open(
     ] = None,
     disable: Annotated[
         Texts,
-        _option("--disable", "FEATURE", "fusion, layouts, sharing, chaining, vendor or tuning."),
+        _option(
+            "--disable", "FEATURE", "fusion, layouts, sharing, chaining, vendor, tuning, cache."
+        ),
     ] = None,
     threads: Annotated[
         int | None, _option("--threads", "N", "The most CPU cores to use.", min=1)
@@ -143,18 +147,36 @@ def run(
 
 
 @_model_command
+def compile(
+    workload: "Workload",
+    output: Annotated[Path, _option("--output", "FILE", "The .clathe file to write.", "-o")],
+) -> None:
+    """Compile a model ahead of time, into one file."""
+    with workload.compile_for_saving() as model:
+        model.save(output)
+        note(f"Wrote {output}, compiled for {model.queue.device.name.strip()}.")
+
+
+@_model_command
 def bench(
     workload: "Workload",
     runs: Annotated[int | None, _option("--runs", "N", "Time so many runs.", "-n", min=1)] = None,
     seconds: Annotated[float, _option("--seconds", "S", "Else, for so long.", min=0)] = 2,
     warmup: Annotated[int, _option("--warmup", "N", "Runs that are not timed.", min=0)] = 3,
     top: Annotated[int | None, _option("--top", "N", "List the slowest nodes only.", min=0)] = None,
+    trace: Annotated[
+        Path | None, _option("--trace", "FILE", "Write a Chrome trace of the runs and the nodes.")
+    ] = None,
     json: AsJson = False,
 ) -> None:
     """Measure latency, throughput and the time of each node."""
     from .bench import measure, show
 
-    result = measure(workload, runs, seconds, warmup)
+    result, timeline = measure(workload, runs, seconds, warmup)
+    if trace is not None:
+        with writing(trace) as stream:
+            stream.write(as_json(timeline).encode())
+        note(f"Wrote {trace}.")
     if json:
         print(as_json(result))
     else:

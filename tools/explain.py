@@ -8,8 +8,9 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ..dialects import buf, nn, ocl
+from ..dialects import buf, ocl
 from ..lowering.export_plan import export_plan
+from ..lowering.for_device import vendor_level
 from ..lowering.opencl.printer import print_kernels
 from ..runtime.signature import Port
 from .terminal import byte_size, printable, table
@@ -18,7 +19,7 @@ from .workload import Workload
 
 def describe(workload: Workload, timed: bool) -> dict[str, Any]:
     module = workload.lower("kernel", for_device=timed)
-    sm = nn.module_target(module).sm
+    sm = vendor_level(module, None)
     if timed:
         with workload.compile(module) as model:
             plan, report = model.executable.plan, model.profile(workload.inputs)

@@ -21,6 +21,7 @@ from xdsl.xdsl_opt_main import xDSLOptMain
 from ..dialects.weights import stored_beside, unstored
 from ..errors import Error
 from ..lowering import pipeline
+from ..lowering.options import resolve_target
 from ..lowering.sources import ModuleSource, open_source, parse_shapes
 from ..lowering.stages import STAGES
 from ..runtime.signature import Port
@@ -109,7 +110,7 @@ class ClatheOpt(xDSLOptMain):
     def apply_passes(self, prog: ModuleOp) -> None:
         args = self.args
         with self._diagnostics():
-            target = pipeline.resolve_target(args.compile_for) if args.compile_for else None
+            target = resolve_target(args.compile_for) if args.compile_for else None
             if target and "nn.target" in prog.attributes and target != pipeline.target_for(prog):
                 pipeline.require_undecided(prog, "the target")
             pipeline.configure(prog, target, args.precision, parse_features(args.disable))

@@ -11,13 +11,12 @@ import pyopencl as cl
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 
-from ..dialects import buf, nn
+from ..dialects import buf
 from ..dialects.nn.base import concrete
 from ..lowering import tuned
-from ..lowering.export_plan import export_plan
+from ..lowering.for_device import plan_for
 from ..lowering.kernels.generator import Choice
 from ..lowering.pipeline import lower_module
-from ..runtime.devices import describe
 from ..runtime.dtypes import Array, raw_bytes
 from ..runtime.executable import Executable
 from ..runtime.plan import ALIGNMENT, Plan
@@ -58,7 +57,9 @@ class Trial:
         chained: bool,
         queue: cl.CommandQueue,
         sizes: Mapping[str, int],
+        threads: int | None = None,
     ) -> None:
+        self._threads = threads
         self._module, self._launch, self._queue, self.sizes = module, launch, queue, sizes
         self._copies = _CHAINED_COPIES if chained else 1
         self._roots = list(dict.fromkeys(buf.Place.of(x).root for x in launch.operands))
@@ -92,9 +93,7 @@ class Trial:
         program = buf.ProgramOp.make(regions=[body], arena_bytes=0, peak_live_bytes=0)
         module = ModuleOp([program], dict(self._module.attributes))
         lower_module(module, "kernel")
-        return export_plan(
-            module, min(describe(self._queue.device).sm, nn.module_target(module).sm)
-        )
+        return plan_for(module, self._queue.device, self._threads)
 
     def load(self, plan: Plan) -> Executable:
         executable = Executable(plan, self._queue)

@@ -149,7 +149,8 @@ def _search(
                     subject.untried[:_IN_A_ROUND],
                     subject.untried[_IN_A_ROUND:],
                 )
-                trial = Trial(module, subject.launches[0], subject.chained, queue, sizes)
+                launch, threads = subject.launches[0], workload.options.threads
+                trial = Trial(module, launch, subject.chained, queue, sizes, threads)
                 _contest(subject, trial, choices, timer)
                 progress.advance(task, len(choices))
     return True

@@ -15,11 +15,15 @@ from ..dialects.interpreter import port as port_of
 from ..dialects.layout import Layout
 from ..errors import Error
 from ..lowering import tuned
+from ..lowering.options import Options as CompileOptions
 from ..lowering.pipeline import stage_of
 from ..lowering.sources import ModuleSource, open_source, parse_shapes
 from ..runtime import devices
 from ..runtime.dtypes import Array
+from ..runtime.files import is_saved
 from ..runtime.signature import Port, bind_inputs, bind_sizes
+from ..runtime.target import Target
+from ..saving import Saved
 from ..specialiser import free_dimensions
 from . import arrays
 from .options import parse_features, parse_layouts, symbols, whole_shapes
@@ -35,7 +39,7 @@ class Options:
 
     inputs: Sequence[str] = ()
     device: str = "auto"
-    compile_for: str | None = None
+    compile_for: Target | str | None = None
     precision: str | None = None
     shapes: Sequence[str] = ()
     layouts: Sequence[str] = ()
@@ -47,20 +51,31 @@ class Options:
 
 @dataclass(frozen=True)
 class Workload:
-    name: str
+    path: Path
     module: ModuleOp
     """As it was read or imported. Nothing changes it."""
     inputs: Mapping[str, Array]
     options: Options
+    shapes: Mapping[str, Any]
+    """Those that were asked for, without what the inputs added."""
+
+    @property
+    def name(self) -> str:
+        return self.path.name
 
     @staticmethod
     def open(path: Path, options: Options) -> Workload:
         shapes, layouts = parse_shapes(options.shapes), parse_layouts(options.layouts)
-        source = open_source(path)
+        if is_saved(path):
+            recipe = Saved.read(path).recipe
+            source, options = recipe.open(), _with_saved(options, recipe.options)
+            shapes, layouts = {**shapes, **recipe.options.shapes}, dict(recipe.options.layouts)
+        else:
+            source = open_source(path)
         is_module = isinstance(source, ModuleSource)
         declared = _ports(source.module) if is_module else source.inputs
         given = arrays.read_inputs(options.inputs, declared) if options.inputs else None
-        shapes = whole_shapes(declared, shapes)
+        shapes = dict(asked := whole_shapes(declared, shapes))
         if given is not None and not is_module:
             shapes = _shapes_from(given, declared, shapes, layouts)
         if not is_module and (free := free_dimensions(declared, shapes)):
@@ -75,7 +90,8 @@ class Workload:
                 drawn = (replace(port, shape=given[port.name].shape) for port in ports)
                 note(f"Using random inputs: {', '.join(map(repr, drawn))}.")
         checked, _ = bind_inputs(ports, given)
-        return Workload(path.name, module, {p.name: x for p, x in zip(ports, checked)}, options)
+        inputs = {port.name: array for port, array in zip(ports, checked)}
+        return Workload(path, module, inputs, options, asked)
 
     def lower(self, to: str, for_device: bool = True) -> ModuleOp:
         """A new module, compiled for the device unless its target is given or already decided."""
@@ -104,14 +120,52 @@ class Workload:
     def compile(self, lowered: ModuleOp | None = None) -> Model:
         """``lowered`` is a result of ``lower``, to go on from."""
         options = self.options
+        if lowered is None and is_saved(self.path):
+            device = None if options.device == "auto" else options.device
+            return compiler.load(self.path, device=device, threads=options.threads)
+        return self._compile(self.module if lowered is None else lowered)
+
+    def compile_for_saving(self) -> Model:
+        """Dimensions without a size go on following the inputs, starting with these."""
+        if is_saved(self.path):
+            model = self.compile()
+        else:
+            layouts, outputs = parse_layouts(self.options.layouts), self.options.results or None
+            model = self._compile(self.path, shapes=self.shapes, layouts=layouts, outputs=outputs)
+        model.prepare(self.inputs)
+        return model
+
+    def _compile(self, source: object, **interface: Any) -> Model:
+        options = self.options
         return compiler.compile(
-            self.module if lowered is None else lowered,
+            source,
             device=options.device,
             target=options.compile_for,
             precision=options.precision,
             threads=options.threads,
             disable=parse_features(options.disable),
+            **interface,
         )
+
+
+def _with_saved(options: Options, saved: CompileOptions) -> Options:
+    fixed = (
+        options.precision,
+        options.compile_for,
+        options.layouts,
+        options.results,
+        options.disable,
+    )
+    if any(fixed):
+        raise Error("a .clathe file holds its precision, target, layouts, results and features")
+    return replace(
+        options,
+        precision=saved.precision,
+        compile_for=saved.target,
+        results=saved.outputs or (),
+        disable=saved.disable,
+        threads=options.threads or saved.threads,
+    )
 
 
 def _ports(module: ModuleOp) -> list[Port]:

@@ -11,7 +11,6 @@ from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import onnx
@@ -20,6 +19,7 @@ from ...dialects.builder import Tensor
 from ...dialects.layers import Builder
 from ...errors import Error, UnsupportedError
 from ...runtime.dtypes import Array
+from ...runtime.files import ModelFiles
 from ..converters import blamed_on, distinct
 from .node import CONVERTERS, FOREIGN_SCHEMAS, Node
 from .reading import ELEMENT_CODES, read_initializers, read_sparse, read_tensor
@@ -65,7 +65,7 @@ def _declared_attributes(operator: str, domain: str, opset: int) -> dict[str, An
 class Library:
     """What the nodes of one model can refer to."""
 
-    path: Path | None
+    files: ModelFiles
     opsets: dict[str, int]
     functions: dict[tuple[str, str, str], onnx.FunctionProto]
 
@@ -118,7 +118,7 @@ class Scope:
                         self._define(name, result)
 
     def inline(self, graph: onnx.GraphProto, inputs: Sequence[Tensor]) -> list[Tensor]:
-        values = self.values.new_child({**read_initializers(graph, self.library.path)})
+        values = self.values.new_child({**read_initializers(graph, self.library.files)})
         names = [value.name for value in graph.input]
         if len(names) < len(inputs) or not values.maps[0].keys() >= set(names[len(inputs) :]):
             raise Error(f"its subgraph takes {len(names)} input(s), and gets {len(inputs)}")
@@ -210,9 +210,9 @@ class Scope:
     def _value(self, attribute: onnx.AttributeProto) -> Any:
         match attribute.type:
             case attribute.TENSOR:
-                return read_tensor(attribute.t, self.library.path)
+                return read_tensor(attribute.t, self.library.files)
             case attribute.SPARSE_TENSOR:
-                return read_sparse(attribute.sparse_tensor, self.library.path)
+                return read_sparse(attribute.sparse_tensor, self.library.files)
             case attribute.STRING:
                 return attribute.s.decode(errors="replace")
             case attribute.STRINGS:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from pathlib import Path
 
 import onnx
 from xdsl.dialects.builtin import ModuleOp
@@ -15,10 +14,12 @@ from ...dialects.layers import Builder
 from ...errors import Error, UnsupportedError
 from ...runtime import expr
 from ...runtime.dtypes import Array
+from ...runtime.files import ModelFiles
 from ...runtime.signature import Port
 from ..imported import ImportedModel, Shapes, refuse_operators
+from .external import external_attributes
 from .importer import OPSETS, Library, Scope, node_name, opset_versions
-from .reading import Source, element_type, parse, read_initializers
+from .reading import Source, element_type, parse, read_initializers, read_tensor
 
 
 def read_model(source: Source) -> OnnxModel:
@@ -27,7 +28,7 @@ def read_model(source: Source) -> OnnxModel:
 
 
 class OnnxModel(ImportedModel):
-    def __init__(self, model: onnx.ModelProto, path: Path | None) -> None:
+    def __init__(self, model: onnx.ModelProto, files: ModelFiles) -> None:
         graph, opsets = model.graph, opset_versions(model.opset_import)
         if opsets.get("", OPSETS[0]) < OPSETS[0]:
             raise UnsupportedError(
@@ -42,9 +43,13 @@ class OnnxModel(ImportedModel):
         # Copies, since a part of a message keeps the whole alive, with all its weights.
         functions = {(f.domain, f.name, f.overload): deepcopy(f) for f in model.functions}
         self._nodes = [deepcopy(node) for node in graph.node]
-        self._library = Library(path, opsets, functions)
+        self._library = Library(files, opsets, functions)
         self._require_operators()
-        self._constants = read_initializers(graph, path)
+        self._constants = read_initializers(graph, files)
+        # Now, so that the files are all known, whichever nodes a build goes on to read.
+        for holder in (graph, *functions.values()):
+            for tensor in external_attributes(holder.node):
+                read_tensor(tensor, files)
         passed = [value for value in graph.input if value.name not in self._constants]
         self._unranked = {v.name for v in passed if not v.type.tensor_type.HasField("shape")}
         self.inputs = [_port(value) for value in passed]

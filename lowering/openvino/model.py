@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -13,6 +12,7 @@ from ...dialects.layers import Builder
 from ...errors import Error
 from ...runtime import expr
 from ...runtime.dtypes import Array
+from ...runtime.files import ModelFiles
 from ...runtime.signature import Port
 from ..converters import blamed_on
 from ..imported import ImportedModel, Shapes, refuse_operators
@@ -25,14 +25,14 @@ from .tensors import LARGEST_SIZE, Weights, declared_shape, declared_type, eleme
 class OpenVinoModel(ImportedModel):
     """A value is known by each of its tensor names, and by the name of its layer."""
 
-    def __init__(self, path: Path) -> None:
-        self._network = network = read_network(path)
+    def __init__(self, files: ModelFiles) -> None:
+        self._network = network = read_network(files)
         refuse_operators(
             (layer.kind, layer.name)
             for layer in network.walk()
             if layer.kind not in STRUCTURE and ("", layer.kind) not in CONVERTERS
         )
-        weights = Weights(path)
+        weights = Weights(files)
         self._constants: dict[Layer, Array] = {}
         for layer in network.walk():
             if layer.kind == "Constant":

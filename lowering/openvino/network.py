@@ -7,13 +7,13 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
-from pathlib import Path
 from typing import TypeAlias
 from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import DefusedXmlException, ElementTree
 
 from ...errors import Error, UnsupportedError
+from ...runtime.files import ModelFiles
 from ..converters import blamed_on
 
 VERSIONS = ("10", "11")
@@ -83,11 +83,8 @@ class Network:
                 yield from body.walk()
 
 
-def read_network(path: Path) -> Network:
-    try:
-        text = path.read_bytes()
-    except (OSError, ValueError) as error:
-        raise Error(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+def read_network(files: ModelFiles) -> Network:
+    path, text = files.label, files.main
     if not text.strip():
         raise Error(f"{path} is empty")
     refuse_pointer(path, text)
@@ -102,11 +99,11 @@ def read_network(path: Path) -> Network:
     if (version := root.get("version")) not in VERSIONS:
         known = " and ".join(VERSIONS)
         raise UnsupportedError(f"{path} is IR version {version}, and only {known} are supported")
-    with blamed_on(str(path)):
+    with blamed_on(path):
         return _network(root, 0)
 
 
-def refuse_pointer(path: Path, start: bytes) -> None:
+def refuse_pointer(path: str, start: bytes) -> None:
     if start.startswith(b"version https://git-lfs"):
         raise Error(f"{path} is a Git LFS pointer; fetch the model with `git lfs pull`")
 

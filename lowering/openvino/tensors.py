@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 import re
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
 from ...errors import Error, UnsupportedError
 from ...runtime import dtypes
 from ...runtime.dtypes import Array, DType
+from ...runtime.files import ModelFiles
 from .network import Layer, refuse_pointer
 
 LARGEST_SIZE = 2**31 - 1
@@ -52,8 +52,8 @@ def declared_shape(layer: Layer) -> list[tuple[int, int]] | None:
 class Weights:
     """The ``.bin`` beside an ``.xml``. It is mapped into memory when a constant first needs it."""
 
-    def __init__(self, model: Path) -> None:
-        self._path = model.with_suffix(".bin")
+    def __init__(self, files: ModelFiles) -> None:
+        self._files, self._path = files, files.bin_name
 
     def read(self, layer: Layer) -> Array:
         bounds = declared_shape(layer)
@@ -94,13 +94,8 @@ class Weights:
 
     @cached_property
     def _bytes(self) -> Array:
-        if not self._path.is_file():
-            raise Error(f"its data is in {self._path}, which is missing")
-        try:
-            if self._path.stat().st_size == 0:
-                raise Error(f"its data is in {self._path}, which is empty")
-            data = np.asarray(np.memmap(self._path, np.uint8, "r"))
-        except OSError as error:
-            raise Error(f"cannot read {self._path}: {error.strerror}") from None
+        data = self._files.companion(self._path)
+        if not data.size:
+            raise Error(f"its data is in {self._path}, which is empty")
         refuse_pointer(self._path, data[:64].tobytes())
         return data

@@ -1,0 +1,77 @@
+"""The last steps towards a device: the target, the vendor instructions, and loading the plan."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import pyopencl as cl
+from xdsl.dialects.builtin import ModuleOp
+
+from ..dialects import nn
+from ..errors import UnsupportedError
+from ..runtime.devices import describe, runs_chains
+from ..runtime.executable import Executable
+from ..runtime.plan import Plan
+from ..runtime.programs import BuildError
+from ..runtime.target import Target
+from . import pipeline, tuned
+from .export_plan import export_plan
+from .options import Options
+
+
+def vendor_level(module: ModuleOp, device: cl.Device | None) -> int:
+    """The compute capability whose instructions the module's kernels may use there."""
+    wanted = nn.module_target(module).sm
+    return wanted if device is None else min(wanted, describe(device).sm)
+
+
+def plan_for(
+    module: ModuleOp, device: cl.Device, threads: int | None, within: Target | None = None
+) -> Plan:
+    """The module is at the kernel stage. ``within`` limits the vendor instructions further."""
+    native = describe(device)
+    sm = min(vendor_level(module, device), (within or native).sm)
+    limited = native.with_cores(threads or native.units) != native
+    return export_plan(module, sm, runs_chains(device), threads if limited else None)
+
+
+def load_module(
+    build: Callable[[], ModuleOp], queue: cl.CommandQueue, options: Options
+) -> Executable:
+    """Compiles what ``build`` gives, and again with less if the driver refuses the kernels."""
+    device, native = queue.device, describe(queue.device)
+    targets = list(_fallbacks(options.target or native.with_cores(options.threads or native.units)))
+    refusals: list[str] = []
+    for chosen in targets[-1:] if "vendor" in options.disable else targets:
+        module = build()
+        decided = pipeline.stage_of(module) not in ("import", "graph") or (
+            options.target is None
+            and pipeline.stage_of(module) == "graph"
+            and "nn.target" in module.attributes
+        )
+        pipeline.configure(module, None if decided else chosen, options.precision, options.disable)
+        is_tuned = tuned.lower_for_device(module, device)
+        plan = plan_for(module, device, options.threads, chosen)
+        if any("double" in source for source in plan.programs) and not device.double_fp_config:
+            raise UnsupportedError(f"the model computes in f64, which {device.name} lacks")
+        summary = {**plan.summary, "device": device.name.strip(), "fallbacks": refusals}
+        try:
+            return Executable(replace(plan, summary=summary), queue)
+        except BuildError as error:
+            if is_tuned:
+                untuned = replace(options, disable=(*options.disable, "tuning"))
+                return load_module(build, queue, untuned)
+            if chosen is targets[-1]:
+                raise
+            refusals.append(f"the instructions of sm_{chosen.sm} were left out: {error}")
+    raise AssertionError("the last target either loads or raises")
+
+
+def _fallbacks(target: Target) -> Iterator[Target]:
+    """The target, and then the same with fewer vendor instructions."""
+    yield target
+    if target.sm == 90:
+        yield replace(target, sm=80)
+    if target.sm:
+        yield target.portable

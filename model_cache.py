@@ -1,0 +1,83 @@
+"""Whole compiled models on disk. Whatever goes wrong with an entry, it counts as missing.
+
+A key covers the model's bytes, the options, the tuned schedules, the code, the device and its
+driver. Which files of weights a model names is kept in a note beside the entries, so that a hit
+needs no parser.
+"""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+from functools import cache
+from importlib import metadata
+from typing import Any
+
+import pyopencl as cl
+
+from .errors import Error
+from .lowering.options import Options
+from .runtime import archive, codec
+from .runtime.cache import cache_folder, note_use, room_in, storing
+from .runtime.files import Content, ModelFiles
+from .runtime.identity import digest_of, identity
+
+_FOLDER = "models"
+
+
+class ModelCache:
+    """The entries of one model with one set of options. ``part`` tells its variants apart."""
+
+    def __init__(self, files: ModelFiles, options: Options, queue: cl.CommandQueue) -> None:
+        self._files, self._options, self._queue = files, options, queue
+        self._room = 0 if "cache" in options.disable else room_in(_FOLDER)
+        self._build = identity(queue.device), _libraries(), _tuning()
+        unnamed = files.bin_name if files.kind == "xml" else None
+        self._note = f"{digest_of(files.kind, files.digest, unnamed)}.files"
+
+    def find(self, part: object = None) -> Any:
+        if not self._room:
+            return None
+        with suppress(OSError, Error, *archive.DAMAGE):
+            if (note := cache_folder(_FOLDER) / self._note).exists():
+                for name in json.loads(note.read_bytes()):
+                    self._files.companion(name)
+                note_use(note)
+            path = cache_folder(_FOLDER) / self._key(part)
+            key, value = codec.read(archive.Reader(Content.of(path)))
+            if key == path.name:
+                note_use(path)
+                return value
+
+    def store(self, value: object, size: int, part: object = None) -> None:
+        """``size`` is about how many bytes the entry takes."""
+        if size >= self._room:
+            return
+        key = self._key(part)
+        with suppress(OSError):
+            if self._files.path and self._files.companions:
+                with storing(_FOLDER, self._note) as stream:
+                    stream.write(json.dumps(list(self._files.companions)).encode())
+            with storing(_FOLDER, key) as stream, archive.writing(stream) as writer:
+                codec.write(writer, (key, value), self._queue)
+
+    def _key(self, part: object) -> str:
+        files = self._files
+        weights = sorted((name, content.digest) for name, content in files.companions.items())
+        return digest_of(
+            files.kind, files.digest, weights, self._options.as_json(), self._build, part
+        )
+
+
+@cache
+def _libraries() -> list[str]:
+    return [metadata.version(name) for name in ("numpy", "onnx", "xdsl")]
+
+
+def _tuning() -> list[tuple[str, str, bytes]]:
+    entries: list[tuple[str, str, bytes]] = []
+    with suppress(OSError):
+        for path in sorted(cache_folder("tuning").glob("*/*.json")):
+            with suppress(OSError):
+                entries.append((path.parent.name, path.name, path.read_bytes()))
+    return entries

@@ -1,0 +1,170 @@
+"""A model's source with its options, and the ways from there to something that runs.
+
+The compiler is imported only when neither the cache nor a saved file has the answer.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
+
+import pyopencl as cl
+
+from .lowering.options import Options
+from .model_cache import ModelCache
+from .runtime.executable import Executable
+from .runtime.files import ModelFiles
+from .runtime.plan import Plan
+from .runtime.pool import Pool
+from .runtime.signature import Port
+from .runtime.variants import Demand, Variant, Variants
+
+if TYPE_CHECKING:
+    from xdsl.dialects.builtin import ModuleOp
+
+    from .lowering.imported import ImportedModel
+    from .lowering.sources import Source
+    from .specialiser import Specialiser
+
+Program: TypeAlias = "Executable | Follower"
+Record: TypeAlias = "Plan | Mapping[str, Any]"
+"""A program as plain data."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    files: ModelFiles
+    options: Options
+
+    def open(self) -> Source:
+        from .lowering.sources import open_source
+
+        self.files.require_unchanged()
+        return open_source(self.files)
+
+    def program(self, queue: cl.CommandQueue, opened: Source | None = None) -> Program:
+        """From the cache, or else compiled. ``opened`` saves reading the files."""
+        cache = ModelCache(self.files, self.options, queue)
+        if (record := cache.find()) is not None:
+            return self.restore(record, queue)
+        from .lowering.sources import ModuleSource
+        from .specialiser import program_for
+
+        source, load = opened or self.open(), partial(self.load, queue)
+        if isinstance(source, ModuleSource):
+            made = load(partial(source.build, *self.options.interface))
+        else:
+            made = program_for(source, *self.options.interface, load)
+        if isinstance(made, Executable):
+            cache.store(made.plan, _weight_bytes(made.plan))
+            return made
+        cache.store({"inputs": made.inputs, "memory": made.memory}, 0)
+        return Follower(self, queue, made.inputs, made.memory, specialiser=made)
+
+    def restore(self, record: Record, queue: cl.CommandQueue) -> Program:
+        if isinstance(record, Plan):
+            return Executable(record, queue)
+        return Follower(self, queue, **record)
+
+    def load(self, queue: cl.CommandQueue, build: Callable[[], ModuleOp]) -> Executable:
+        from .lowering.for_device import load_module
+
+        self.files.require_unchanged()
+        executable = load_module(build, queue, self.options)
+        self.files.require_unchanged()
+        return executable
+
+    def as_module(self) -> Recipe:
+        """The same model as a printed module. Its shapes must not follow its inputs."""
+        if self.files.kind == "mlir":
+            return self
+        from .lowering.sources import module_files
+
+        files = module_files(self.open().build(*self.options.interface))
+        return Recipe(files, replace(self.options, shapes={}, layouts={}, outputs=None))
+
+
+def recipe_for(source: object, options: Options) -> tuple[Recipe, Source | None]:
+    """For whatever a caller passes as a model. Also gives a module, which is open already."""
+    if isinstance(source, str | os.PathLike):
+        return Recipe(ModelFiles.read(cast(str, source)), options), None
+    if isinstance(source, bytes | bytearray | memoryview):
+        return Recipe(ModelFiles("onnx", bytes(cast(bytes, source))), options), None
+    from .lowering.sources import files_in_memory
+
+    files, opened = files_in_memory(source)
+    return Recipe(files, options), opened
+
+
+class Follower:
+    """The variants of a model whose shapes follow its inputs.
+
+    Which variant the specialiser makes depends on the inputs and on its memory of earlier ones.
+    Both are in a variant's key, so the cache gives just what compiling would.
+    """
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        queue: cl.CommandQueue,
+        inputs: Sequence[Port],
+        memory: Any,
+        outputs: Sequence[Port] | None = None,
+        variants: Iterable[Variant[Plan]] = (),
+        specialiser: Specialiser | None = None,
+    ) -> None:
+        self.inputs, self._outputs = inputs, outputs
+        self._maker = _Maker(recipe, queue, memory, specialiser)
+        known = [each.running(Pool(Executable(each.program, queue))) for each in variants]
+        self.variants = Variants(inputs, self._maker.variant, known)
+
+    @property
+    def outputs(self) -> Sequence[Port] | None:
+        return self._outputs or self._maker.specialiser().outputs
+
+    def record(self) -> Record:
+        """The arguments that make another like it."""
+        plans = [each.running(each.program.executable.plan) for each in self.variants.all()]
+        known = {"inputs": self.inputs, "outputs": self.outputs}
+        return {**known, "memory": self._maker.memory, "variants": plans}
+
+
+@dataclass
+class _Maker:
+    """Apart from the follower, so that no cycle keeps device memory alive."""
+
+    recipe: Recipe
+    queue: cl.CommandQueue
+    memory: Any
+    made: Specialiser | None
+
+    def specialiser(self) -> Specialiser:
+        from .specialiser import Specialiser
+
+        if self.made is None:
+            source, load = self.recipe.open(), partial(self.recipe.load, self.queue)
+            interface = self.recipe.options.interface
+            self.made = Specialiser(cast("ImportedModel", source), *interface, load)
+        return self.made
+
+    def variant(self, demand: Demand) -> Variant[Pool]:
+        cache = ModelCache(self.recipe.files, self.recipe.options, self.queue)
+        part = self.memory, demand.shapes
+        if (found := cache.find(part)) and found[0].assumes(demand):
+            executable = Executable(found[0].program, self.queue)
+            variant, self.memory = found
+        else:
+            specialiser = self.specialiser()
+            specialiser.memory = self.memory
+            variant = specialiser.compile(demand)
+            executable, self.memory = variant.program, specialiser.memory
+            entry = variant.running(executable.plan), self.memory
+            cache.store(entry, _weight_bytes(executable.plan), part)
+        return variant.running(Pool(executable))
+
+
+def _weight_bytes(plan: Plan) -> int:
+    return sum(constant.size for constant in plan.constants)
