@@ -149,6 +149,7 @@ def run(
 @_model_command
 def compile(
     workload: "Workload",
+    *,
     output: Annotated[Path, _option("--output", "FILE", "The .clathe file to write.", "-o")],
 ) -> None:
     """Compile a model ahead of time, into one file."""
