@@ -316,8 +316,9 @@ class Builder(Resampling, SelectionBuilder):
         mode: str = "constant",
         value: Operand = 0,
     ) -> Tensor:
-        """``mode`` is ``constant``, ``edge``, ``reflect`` or ``wrap``. Negative widths crop."""
-        if mode not in ("constant", "edge", "reflect", "wrap"):
+        """``mode`` is ``constant``, ``edge``, ``reflect``, ``symmetric`` (which repeats the edge
+        as it reflects) or ``wrap``. Negative widths crop."""
+        if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
             raise UnsupportedError(f"padding mode {mode!r} is not supported")
         starts, ends = as_dims(before), as_dims(after)
         if not len(starts) == len(ends) == x.rank:
@@ -341,9 +342,14 @@ class Builder(Resampling, SelectionBuilder):
                 if mode == "constant":
                     inside = inside & within(position, extent)
                 elif mode != "edge":
-                    period = s.size(extent if mode == "wrap" else expr.maximum(2 * extent - 2, 1))
+                    mirrored = (
+                        2 * extent if mode == "symmetric" else expr.maximum(2 * extent - 2, 1)
+                    )
+                    period = s.size(extent if mode == "wrap" else mirrored)
                     position = (position % period + period) % period
-                    position = position if mode == "wrap" else position.min(period - position)
+                    if mode != "wrap":
+                        back = period - position
+                        position = position.min(back - 1 if mode == "symmetric" else back)
                 at[axis] = position
             return (
                 inside.select(s.load(0, at), s.load(1, [])) if mode == "constant" else s.load(0, at)

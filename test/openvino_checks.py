@@ -34,7 +34,7 @@ def ov_type(dtype) -> ov.Type:
 
 def ov_tensor(array: np.ndarray) -> ov.Tensor:
     tensor = ov.Tensor(ov_type(array.dtype), list(array.shape))
-    tensor.data[...] = array.view(tensor.data.dtype)
+    tensor.data[...] = np.array(array).view(tensor.data.dtype)
     return tensor
 
 

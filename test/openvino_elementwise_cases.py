@@ -15,6 +15,9 @@ HALVES = np.array([-2.5, -1.5, -0.5, -0.4, 0.4999, 0.5, 1.5, 2.5, 2.51], np.floa
 UNARY = "Abs Atan Ceiling Cos Cosh Erf Exp Floor Negative Sign Sin Sinh Tan Tanh"
 ARITHMETIC = "Add Subtract Multiply Maximum Minimum SquaredDifference"
 COMPARISONS = "Equal NotEqual Less LessEqual Greater GreaterEqual"
+ACTIVATIONS = (
+    "Relu-1 Sigmoid-1 Gelu-2 Gelu-7 HSwish-4 Mish-4 SoftPlus-4 Swish-4 HSigmoid-5 SoftSign-9"
+)
 
 CASES = [
     *(case(f"{kind}-1", X) for kind in UNARY.split()),
@@ -42,4 +45,17 @@ CASES = [
     *(case("Convert-1", X * 9, destination_type=name) for name in ("i32", "f16", "boolean")),
     case("Convert-1", WHOLE, destination_type="f32"),
     case("ConvertLike-1", X * 9, WHOLE),
+    *(case(name, X * 4) for name in ACTIVATIONS.split()),
+    case("Gelu-7", X, approximation_mode="TANH"),
+    case("Elu-1", X, alpha=0.3),
+    case("HardSigmoid-1", X * 4, 0.3, 0.4),
+    case("Selu-1", X, [1.67], [1.05]),
+    case("Swish-4", X, np.array(1.5, np.float32)),
+    case("PRelu-1", normal(2, 3, 3), normal(3)),
+    case("PRelu-1", X, normal(5)),
+    case("Clamp-1", X, min=-0.5, max=1.0),
+    case("Clamp-1", WHOLE, min=-6.5, max=1e30, expected=lambda x: [np.maximum(x, -6)]),
+    case("Softmax-1", X, axis=1),
+    case("Softmax-8", X, axis=-1),
+    case("LogSoftmax-5", X, axis=1),
 ]

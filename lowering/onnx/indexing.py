@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...dialects.builder import Tensor, positive_axis
 from ...dialects.layers import Builder
-from ..operators import indexing
+from ..operators import indexing, shapes
 from .node import Node, converts
 from .reading import element_type
 
@@ -52,15 +52,9 @@ def one_hot(b: Builder, node: Node) -> Tensor:
     return indexing.one_hot(b, node[0], depth, node[2], axis, wraps=node.opset >= 11)
 
 
-def _diagonals(b: Builder, x: Tensor) -> Tensor:
-    """For each element of a matrix, how far it lies above the main diagonal."""
-    rows, columns = x.shape[-2:]
-    return b.arange(columns) - b.along(b.arange(rows), 0, 2)
-
-
 @converts("Trilu")
 def triangle(b: Builder, node: Node) -> Tensor:
-    x, diagonals = node[0], _diagonals(b, node[0])
+    x, diagonals = node[0], shapes.diagonals(b, *node[0].shape[-2:])
     edge = 0 if node.optional(1) is None else b.reshape(node[1], ())
     kept = diagonals >= edge if node.get("upper") else diagonals <= edge
     return kept.select(x, b.constant(0, x.dtype))
@@ -69,7 +63,7 @@ def triangle(b: Builder, node: Node) -> Tensor:
 @converts("EyeLike")
 def eye_like(b: Builder, node: Node) -> Tensor:
     dtype = element_type(node.get("dtype")) if node.get("dtype") else node[0].dtype
-    return b.cast(_diagonals(b, node[0]).eq(node.get("k")), dtype)
+    return b.cast(shapes.diagonals(b, *node[0].shape[-2:]).eq(node.get("k")), dtype)
 
 
 @converts("ReverseSequence")

@@ -6,6 +6,7 @@ from ...dialects.builder import Tensor
 from ...dialects.layers import Builder
 from ...errors import UnsupportedError
 from ..operators.einsum import einsum
+from ..operators.shapes import swap_last
 from .node import Node, converts
 
 
@@ -22,7 +23,7 @@ def gemm(b: Builder, node: Node) -> Tensor:
         return x if factor == 1 else x * factor
 
     left, right = (
-        b.transpose(x, (*range(x.rank - 2), -1, -2)) if node.get(flag) and x.rank > 1 else x
+        swap_last(b, x) if node.get(flag) else x
         for x, flag in ((node[0], "transA"), (node[1], "transB"))
     )
     product = scaled(left @ right, node.get("alpha"))

@@ -1,11 +1,36 @@
 """Imports OpenVINO IR. Each family of operators registers its converters when it is imported."""
 
 from . import (
+    activations,
+    decoding,
     elementwise,
+    embeddings,
+    indexing,
+    linear,
+    norms,
     quantisation,
+    reductions,
+    shapes,
+    slicing,
+    state,
+    windows,
 )
 from .model import OpenVinoModel
 
-FAMILIES = (elementwise, quantisation)
+FAMILIES = (
+    activations,
+    decoding,
+    elementwise,
+    embeddings,
+    indexing,
+    linear,
+    norms,
+    quantisation,
+    reductions,
+    shapes,
+    slicing,
+    state,
+    windows,
+)
 
 __all__ = ["OpenVinoModel"]

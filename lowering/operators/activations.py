@@ -8,12 +8,14 @@ from ...dialects.builder import Tensor
 from ...dialects.layers import Builder
 from ...dialects.scalar import Scalar
 
+Setting = Scalar | float
+
 
 def softplus(x: Scalar) -> Scalar:
     return x.max(0) + (-abs(x)).apply("exp").apply("log1p")
 
 
-def hard_sigmoid(x: Scalar, alpha: float = 1 / 6, beta: float = 0.5) -> Scalar:
+def hard_sigmoid(x: Scalar, alpha: Setting = 1 / 6, beta: Setting = 0.5) -> Scalar:
     return (x * alpha + beta).min(1).max(0)
 
 
@@ -29,7 +31,7 @@ def softsign(x: Scalar) -> Scalar:
     return x / (1 + abs(x))
 
 
-def elu(x: Scalar, alpha: float) -> Scalar:
+def elu(x: Scalar, alpha: Setting) -> Scalar:
     return (x < 0).select(alpha * x.apply("expm1"), x)
 
 
@@ -37,11 +39,11 @@ def celu(x: Scalar, alpha: float) -> Scalar:
     return x.max(0) + (alpha * (x / alpha).apply("expm1")).min(0)
 
 
-def selu(x: Scalar, alpha: float, gamma: float) -> Scalar:
+def selu(x: Scalar, alpha: Setting, gamma: Setting) -> Scalar:
     return gamma * elu(x, alpha)
 
 
-def leaky_relu(x: Scalar, alpha: Scalar | float) -> Scalar:
+def leaky_relu(x: Scalar, alpha: Setting) -> Scalar:
     return (x < 0).select(x * alpha, x)
 
 
@@ -49,7 +51,7 @@ def thresholded_relu(x: Scalar, alpha: float) -> Scalar:
     return (x > alpha).select(x, 0)
 
 
-def swish(x: Scalar, alpha: float) -> Scalar:
+def swish(x: Scalar, alpha: Setting = 1) -> Scalar:
     return x / (1 + (x * -alpha).apply("exp"))
 
 

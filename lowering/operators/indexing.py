@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from ...dialects.builder import Tensor
 from ...dialects.layers import Builder, from_front
 from ...dialects.scalar import INDEX, Scalar, ScalarBuilder
@@ -43,19 +45,28 @@ def gather_nd(b: Builder, x: Tensor, indices: Tensor, batch: int) -> Tensor:
 
 
 def scatter_elements(
-    b: Builder, x: Tensor, indices: Tensor, updates: Tensor, axis: int, reduction: str
+    b: Builder,
+    x: Tensor,
+    indices: Tensor,
+    updates: Tensor,
+    axis: int,
+    reduction: str,
+    fresh: bool = False,
 ) -> Tensor:
-    """With a reduction, each element looks through its updates in order, so results repeat."""
+    """With a reduction, each element looks through its updates in order, so results repeat.
+
+    If ``fresh``, an element that has updates takes no part in their reduction itself.
+    """
     plain = b.scatter(x, indices, updates, axis)
     if reduction == "none":
         return plain
     if reduction == "mean":
         wide = x.dtype.compute if x.dtype.is_float else dtypes.integer(64, x.dtype.kind == "signed")
         total = scatter_elements(
-            b, b.convert(x, wide), indices, b.convert(updates, wide), axis, "add"
+            b, b.convert(x, wide), indices, b.convert(updates, wide), axis, "add", fresh
         )
         ones = b.full(x.shape, 1, wide), indices, b.full(updates.shape, 1, wide)
-        count = scatter_elements(b, *ones, axis, "add")
+        count = scatter_elements(b, *ones, axis, "add", fresh)
         if not wide.is_float:
             total = total - (b.apply("rem", total, count) < 0).select(count - 1, 0)
         return b.convert(total / count, x.dtype)
@@ -63,6 +74,10 @@ def scatter_elements(
     if reduction not in logical:
         raise Error(f"{reduction!r} is not a reduction")
     function = logical[reduction] if x.dtype is dtypes.boolean else reduction
+    if fresh:
+        least, greatest = (-np.inf, np.inf) if x.dtype.is_float else x.dtype.limits
+        neutral = {"add": 0, "mul": 1, "max": least, "min": greatest}[reduction]
+        x = b.scatter(x, indices, b.full(updates.shape, neutral, x.dtype), axis)
 
     def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
         def combine(step: Scalar, so_far: Scalar) -> list[Scalar]:
@@ -110,3 +125,26 @@ def reverse_sequence(b: Builder, x: Tensor, lengths: Tensor, batch: int, time: i
         return s.load(0, replaced(index, time, source), checked=True)
 
     return b.generate(x.shape, x.dtype, body, [x, lengths], "reverse")
+
+
+def search_sorted(b: Builder, rows: Tensor, x: Tensor, right: bool) -> Tensor:
+    """How many elements of a sorted row are less than each of ``x``, or with ``right`` no greater.
+
+    The rows lie along the last axis, and their other axes are the first of ``x``.
+    """
+    *outer, length = rows.shape
+    if x.shape[: len(outer)] != tuple(outer):
+        raise Error(f"sorted rows of {list(rows.shape)} do not fit values of {list(x.shape)}")
+
+    def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
+        sought = s.load(1, index)
+
+        def bisect(_: Scalar, low: Scalar, high: Scalar) -> list[Scalar]:
+            middle = low + (high - low) / 2
+            element = s.load(0, [*index[: len(outer)], middle])
+            above = (low < high) & (element <= sought if right else element < sought)
+            return [above.select(middle + 1, low), above.select(high, middle)]
+
+        return s.repeat(expr.upper(length).bit_length(), [s.size(0), s.size(length)], bisect)[0]
+
+    return b.generate(x.shape, INDEX, body, [rows, x], "search")

@@ -70,9 +70,19 @@ SCANS: dict[str, tuple[Callable[[Scalar, Scalar], Scalar], float]] = {
 
 
 def running_total(
-    b: Builder, x: Tensor, kind: str, axis: int, exclusive: bool, reverse: bool
+    b: Builder,
+    x: Tensor,
+    kind: str,
+    axis: int,
+    exclusive: bool,
+    reverse: bool,
+    segments: Tensor | None = None,
 ) -> Tensor:
-    """Each pass combines several elements, each of which stands for what the last pass covered."""
+    """Each pass combines several elements, each of which stands for what the last pass covered.
+
+    ``segments`` is a sorted vector along the axis. The total starts anew where it changes.
+    """
+    others = [] if segments is None else [segments]
     dtype, extent, direction = x.dtype, x.shape[axis], 1 if reverse else -1
     function, neutral = SCANS[kind]
     covered, skipped = 1, int(exclusive)
@@ -82,13 +92,16 @@ def running_total(
         def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
             def combine(step: Scalar, so_far: Scalar) -> list[Scalar]:
                 at = index[axis] + (step * covered + skipped) * direction
-                element = within(at, extent).select(s.load(0, replaced(index, axis, at)), neutral)
+                counts = within(at, extent)
+                if others:
+                    counts = counts & s.load(1, [at]).eq(s.load(1, [index[axis]]))
+                element = counts.select(s.load(0, replaced(index, axis, at)), neutral)
                 return [function(so_far, element)]
 
             return s.repeat(count, [s.constant(neutral, dtype)], combine)[0]
 
         done = covered * count >= expr.upper(extent)
-        x = b.generate(x.shape, dtype if done else dtype.compute, body, [x], "scan")
+        x = b.generate(x.shape, dtype if done else dtype.compute, body, [x, *others], "scan")
         if done:
             return x
         covered, skipped = covered * count, 0

@@ -96,3 +96,13 @@ def space_to_depth(b: Builder, x: Tensor, block: int, channels_first: bool) -> T
     outer, inner = range(2, blocks.rank, 2), range(3, blocks.rank, 2)
     order = (0, 1, *inner, *outer) if channels_first else (0, *inner, 1, *outer)
     return b.reshape(b.transpose(blocks, order), (batch, channels * block ** len(space), *coarse))
+
+
+def diagonals(b: Builder, rows: Dim, columns: Dim) -> Tensor:
+    """For each element of a matrix, how far it lies above the main diagonal."""
+    return b.arange(columns) - b.along(b.arange(rows), 0, 2)
+
+
+def swap_last(b: Builder, x: Tensor) -> Tensor:
+    """Transposed as a stack of matrices. A vector stays as it is."""
+    return b.transpose(x, (*range(x.rank - 2), -1, -2)) if x.rank > 1 else x
