@@ -29,8 +29,10 @@ class Algebra(Protocol[V]):
     def size(self, value: Dim, /) -> V: ...
     def load(self, tensor: int, indices: Sequence[V], checked: bool, /) -> V: ...
     def repeat(
-        self, count: Dim, initial: list[V], body: Callable[[list[V]], list[V]], /
-    ) -> list[V]: ...
+        self, count: Dim, initial: list[V], body: Callable[[list[V]], list[V]], limit: V | None, /
+    ) -> list[V]:
+        """Steps from the greatest element of ``limit`` on change nothing, and may be left out."""
+        ...
 
 
 # For each op, its function, and whether it reads integers as signed (None if it is all the same).
@@ -137,12 +139,17 @@ def run_region(
             return operands
         if isinstance(op, RepeatOp):
             body, kinds = op.body, [algebra.dtype(value) for value in operands]
+            limit = signed_as(operands[0], True) if op.limited else None
 
             def step(carried: list[V]) -> list[V]:
                 results = run_region(body, carried, algebra, values)
-                return [algebra.convert(value, kind) for value, kind in zip(results, kinds)]
+                results = [algebra.convert(value, kind) for value, kind in zip(results, kinds)]
+                if limit is None:
+                    return results
+                runs = algebra.apply("lt", carried[0], limit)
+                return [algebra.apply("select", runs, *pair) for pair in zip(results, carried[1:])]
 
-            values.update(zip(op.results, algebra.repeat(op.count.data, operands, step)))
+            values.update(zip(op.results, algebra.repeat(op.count.data, operands, step, limit)))
             continue
         dtype = scalar_dtype(op.results[0].type)
         if (number := constant_of(op)) is not None:
@@ -229,12 +236,16 @@ class NumpyAlgebra:
         return self.convert(loaded, self.dtype(source).compute)
 
     def repeat(
-        self, count: Dim, initial: list[Array], body: Callable[[list[Array]], list[Array]]
+        self,
+        count: Dim,
+        initial: list[Array],
+        body: Callable[[list[Array]], list[Array]],
+        limit: Array | None,
     ) -> list[Array]:
         steps = expr.substitute(count, self._sizes)
         if not isinstance(steps, int):
             raise UndecidedError
-        for step in range(steps):
+        for step in range(steps if limit is None else min(steps, limit.max(initial=0))):
             initial = body([self.constant(step, INDEX), *initial])
         return initial
 

@@ -39,6 +39,8 @@ class ControlBuilder(CoreBuilder):
         super().__init__()
         self._late: dict[Var, int] = {}
         """The symbols that a run defines, numbered in order."""
+        self._steps: list[Dim] = []
+        """Of the loops whose bodies are being built."""
 
     def measure(self, x: Tensor, sizes: range = range(UNBOUNDED + 1)) -> Dims:
         """Each integer of ``x`` as a dimension. The run fails if one is outside ``sizes``."""
@@ -117,7 +119,7 @@ class ControlBuilder(CoreBuilder):
         extents = _Extents(initial, step, self._fresh, lambda n: self._is_newer(n, start))
         while True:
             types = [_type(x.dtype, shape) for x, shape in zip(initial, extents.shapes())]
-            with self._region(types) as block:
+            with self._region(types, [step]) as block:
                 made = body(step, *(Tensor(self, argument) for argument in block.args))
                 carried, rows = ([self._plain(x) for x in xs] for xs in (made.carried, made.rows))
                 ending = self._open_condition(made.proceed)
@@ -202,12 +204,15 @@ class ControlBuilder(CoreBuilder):
         return [Tensor(self, result) for result in op.results]
 
     @contextmanager
-    def _region(self, arguments: Sequence[nn.TensorType] = ()) -> Generator[Block]:
-        outer, self._block = self._block, Block(arg_types=arguments)
+    def _region(
+        self, arguments: Sequence[nn.TensorType] = (), steps: Sequence[Dim] = ()
+    ) -> Generator[Block]:
+        outer = self._block, self._steps
+        self._block, self._steps = Block(arg_types=arguments), [*self._steps, *steps]
         try:
             yield self._block
         finally:
-            self._block = outer
+            self._block, self._steps = outer
 
 
 def _type(dtype: DType, shape: Dims) -> nn.TensorType:

@@ -16,6 +16,7 @@ from . import nn
 from .builder import Operand, Tensor, TypeLike, as_dims, positive_axis
 from .nn.binary import WORD_BITS
 from .nn.windows import rounded_quotient
+from .random_numbers import RandomBuilder
 from .resampling import Resampling
 from .scalar import INDEX, Scalar, ScalarBuilder, within
 from .selection import SelectionBuilder
@@ -41,7 +42,7 @@ def _window(x: Tensor, strides: Spatial, pads: Padding, dilations: Spatial) -> d
     }
 
 
-class Builder(Resampling, SelectionBuilder):
+class Builder(Resampling, SelectionBuilder, RandomBuilder):
     """Builds an nn module from Python. Images are ordered batch, channels, space.
 
     b = Builder()

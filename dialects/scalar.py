@@ -103,11 +103,15 @@ class LoadOp(PlainOp):
 
 @irdl_op_definition
 class RepeatOp(PlainOp):
-    """Runs its body ``count`` times, on the step number and the values that it last yielded."""
+    """Runs its body ``count`` times, on the step number and the values that it last yielded.
+
+    With ``limited=1`` the first of those is an i32, and it stops once the step has reached that.
+    """
 
     name = "nn.repeat"
     initial = var_operand_def()
     count = prop_def(DimAttr)
+    limited = opt_prop_def(IntAttr)
     final = var_result_def()
     body = region_def("single_block")
     traits = traits_def(Pure())
@@ -121,6 +125,7 @@ class RepeatOp(PlainOp):
             and tuple(last.operand_types) == carried,
             "the body takes the step and the carried values, and yields the carried values",
         )
+        require(not self.limited or carried[:1] == (scalar_type(INDEX),), "the limit must be i32")
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,16 +179,24 @@ class ScalarBuilder:
         return self._add(op, dtype)
 
     def repeat(
-        self, count: Dim, initial: Sequence[Scalar], body: Callable[..., Sequence[Scalar]]
+        self,
+        count: Dim,
+        initial: Sequence[Scalar],
+        body: Callable[..., Sequence[Scalar]],
+        limit: Scalar | None = None,
     ) -> list[Scalar]:
-        """Loop: ``body(step, *carried)`` gives the next carried values."""
+        """Loop: ``body(step, *carried)`` gives the next carried values. ``limit`` ends it early."""
+        limits = [] if limit is None else [limit]
+        initial, extra = [*limits, *initial], len(limits)
         outer, self._block = self._block, Block()
-        region = self.finish(*body(*self._add_arguments([INDEX, *(s.dtype for s in initial)])))
+        step, *carried = self._add_arguments([INDEX, *(s.dtype for s in initial)])
+        region = self.finish(*carried[:extra], *body(step, *carried[extra:]))
         self._block = outer
         values = [scalar.value for scalar in initial]
-        op = RepeatOp.make(values, [value.type for value in values], [region], count=count)
+        types = [value.type for value in values]
+        op = RepeatOp.make(values, types, [region], count=count, limited=extra or None)
         outer.add_op(op)
-        return [Scalar(self, result, s.dtype) for result, s in zip(op.results, initial)]
+        return [Scalar(self, result, s.dtype) for result, s in zip(op.results, initial)][extra:]
 
     def total(self, count: Dim, dtype: DType, term: Callable[[Scalar], Scalar]) -> Scalar:
         """The sum of ``term(step)`` over ``count`` steps."""

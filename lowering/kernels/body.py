@@ -246,9 +246,17 @@ class _Algebra:
         return at(None) if width == 1 else k.each_lane(width, at)
 
     def repeat(
-        self, count: Dim, initial: list[Value], body: Callable[[list[Value]], list[Value]]
+        self,
+        count: Dim,
+        initial: list[Value],
+        body: Callable[[list[Value]], list[Value]],
+        limit: Value | None,
     ) -> list[Value]:
         k = self._k
+        if limit is not None:
+            while limit.width > 1:
+                limit = Value.max(*limit.halves())
+            count = k.as_index(limit.min(k.index_value(count)).max(0), 0, expr.upper(count))
         carried = [k.private(value.dtype, 1, k.width_of(*self._index)) for value in initial]
         for variable, value in zip(carried, initial):
             variable[0] = value

@@ -4,6 +4,7 @@ from . import (
     activations,
     arithmetic,
     attention,
+    classical,
     flow,
     indexing,
     linear,
@@ -11,11 +12,13 @@ from . import (
     norms,
     optimisers,
     quantisation,
+    randomness,
     recurrent,
     reductions,
     resizing,
     sampling,
     shapes,
+    signals,
     windows,
 )
 from .model import OnnxModel, read_model
@@ -23,6 +26,7 @@ from .model import OnnxModel, read_model
 FAMILIES = (
     *(activations, arithmetic, attention, flow, indexing, linear, norms, optimisers),
     *(microsoft, quantisation, recurrent, reductions, resizing, sampling, shapes, windows),
+    *(classical, randomness, signals),
 )
 
 __all__ = ["OnnxModel", "read_model"]

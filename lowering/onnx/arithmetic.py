@@ -8,7 +8,7 @@ from ...dialects.builder import Tensor
 from ...dialects.layers import Builder
 from ...errors import Error
 from ...runtime import dtypes
-from ..operators import arithmetic, casts
+from ..operators import arithmetic, block_formats, casts
 from .node import Node, converts
 from .reading import element_type
 
@@ -100,3 +100,12 @@ def cast(b: Builder, node: Node) -> Tensor:
 @converts("BitCast")
 def bit_cast(b: Builder, node: Node) -> Tensor:
     return casts.bit_cast(b, node[0], element_type(node.get("to")))
+
+
+@converts("DequantizePacked")
+def dequantise_blocks(b: Builder, node: Node) -> Tensor:
+    family, _, name = node.get("format").partition(":")
+    if family != "gguf":
+        raise Error(f"{node.get('format')!r} is not a format")
+    y = block_formats.decode_blocks(b, node[0], name, tuple(node.get("shape")))
+    return b.convert(y, element_type(node.get("output_dtype", 1)))

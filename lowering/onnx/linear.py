@@ -5,6 +5,7 @@ from __future__ import annotations
 from ...dialects.builder import Tensor
 from ...dialects.layers import Builder
 from ...errors import UnsupportedError
+from ..operators.determinant import determinant
 from ..operators.einsum import einsum
 from ..operators.shapes import swap_last
 from .node import Node, converts
@@ -35,3 +36,8 @@ def gemm(b: Builder, node: Node) -> Tensor:
 @converts("Einsum")
 def einstein_sum(b: Builder, node: Node) -> Tensor:
     return einsum(b, node.get("equation"), node.operands)
+
+
+@converts("Det")
+def det(b: Builder, node: Node) -> Tensor:
+    return determinant(b, node[0])

@@ -50,14 +50,6 @@ def identity(b: Builder, node: Node) -> Tensor:
     return b.copy(node[0])
 
 
-@converts("Dropout")
-def dropout(b: Builder, node: Node) -> Sequence[Tensor]:
-    x = node[0]
-    if any(node.setting("training_mode", 2, ())) and any(node.setting("ratio", 1, [0.5])):
-        raise UnsupportedError("dropping elements at random is not supported")
-    return b.copy(x), b.full(x.shape, 1, "bool" if node.opset >= 10 else x.dtype)
-
-
 @converts("Reshape")
 def reshape(b: Builder, node: Node) -> Tensor:
     return shapes.reshape(b, node[0], node.dims(1), zero_copies=not node.get("allowzero"))
