@@ -20,7 +20,7 @@ import numpy as np
 
 from ..errors import Error
 from ..runtime import expr
-from ..runtime.dtypes import DType, dtype_of, f32, f64, u64
+from ..runtime.dtypes import DType, dtype_of, f64, i32, u64
 from ..runtime.expr import Dim
 from . import nn
 from .builder import Tensor, TypeLike, as_dims
@@ -95,13 +95,10 @@ class RandomBuilder(ControlBuilder):
                 place = place * s.size(extent, u64) + position.to(u64)
 
             def draw(kind: DType) -> Scalar:
-                bits = _mix(
-                    s.load(len(operands), []) + (place * _MOST_DRAWS + next(turns)) * _GAMMA
-                )
-                digits, whole = (53, u64) if kind is f64 else (24, dtype_of("i32"))
-                return (bits >> 64 - digits).to(whole).to(
-                    f64 if kind is f64 else f32
-                ) * 2.0**-digits
+                counter = place * _MOST_DRAWS + next(turns)
+                bits = _mix(s.load(len(operands), []) + counter * _GAMMA)
+                digits, whole = (53, u64) if kind is f64 else (24, i32)
+                return (bits >> 64 - digits).to(whole).to(kind.compute) * 2.0**-digits
 
             return body(draw, s, *index)
 

@@ -39,7 +39,9 @@ def single(operator: str, opset: int, *inputs: Any, outputs: int = 1, **attribut
     results = [f"y{position}" for position in range(outputs)]
     node = helper.make_node(operator, names, results, "node", **attributes)
     graph = helper.make_graph([node], "single", declared, [], constants)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+    versions = {"": 21, node.domain: opset}
+    imports = [helper.make_opsetid(*entry) for entry in versions.items()]
+    model = helper.make_model(graph, opset_imports=imports, ir_version=10)
     types = {v.name: v.type for v in onnx.shape_inference.infer_shapes(model).graph.value_info}
     for name in results:
         code = types.get(name, declared[0].type).tensor_type.elem_type
