@@ -16,7 +16,7 @@ from ..errors import Error, UnsupportedError
 from ..runtime import dtypes, expr
 from ..runtime.dtypes import DType
 from ..runtime.expr import Dim
-from .builder import CoreBuilder, Tensor, as_dims
+from .builder import CoreBuilder, Tensor, TypeLike, as_dims
 from .scalar import INDEX, Scalar, ScalarBuilder, within
 
 MODES = ("nearest", "linear", "cubic", "area", "arm_area")
@@ -43,6 +43,7 @@ class Resampling(CoreBuilder):
         region: Sequence[tuple[float, float]] | None = None,
         beyond: float = 0,
         part: Sequence[tuple[Dim, Dim]] | None = None,
+        dtype: TypeLike | None = None,
     ) -> Tensor:
         """Resample to ``shape``, with ONNX's names for the conventions; see docs/images.md.
 
@@ -50,8 +51,9 @@ class Resampling(CoreBuilder):
         read the ``edge`` or a number, or are left out with ``exclude``. ``region`` has the shares
         of each axis at which the first and last elements lie, and what then falls outside the
         input is ``beyond``. ``part`` has the start and count, on each axis, of what to compute.
+        The result has ``dtype``, or the input's type, and an integer is rounded and saturated.
         """
-        dims = as_dims(shape)
+        dims, stored = as_dims(shape), dtypes.dtype_of(x.dtype if dtype is None else dtype)
         if mode not in MODES:
             raise UnsupportedError(f"{mode!r} resizing is not supported; use {', '.join(MODES)}")
         if mode != "nearest" and x.dtype is dtypes.boolean:
@@ -77,15 +79,16 @@ class Resampling(CoreBuilder):
         def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
             at = [i if start == 0 else i + s.size(start) for i, start in zip(index, starts)]
             result = filtered.element(s, at)
-            if mode != "nearest" and not x.dtype.is_float:
-                result = _saturated(result, x.dtype)
+            if result.dtype.is_float and not stored.is_float:
+                result = _saturated(result, stored)
+            result = result.to(stored.compute)
             for dim, axis in axes.items() if region else ():
                 place = axis.place(at[dim], coordinates)
                 outside = (place < 0) | (place > s.size(axis.old - 1, dtypes.f32))
                 result = outside.select(beyond, result)
             return result
 
-        return self.generate(counts, x.dtype, body, [x], "resize")
+        return self.generate(counts, stored, body, [x], "resize")
 
 
 def _sum_type(dtype: DType) -> DType:
