@@ -64,7 +64,8 @@ def load_module(
                 return load_module(build, queue, untuned)
             if chosen is targets[-1]:
                 raise
-            refusals.append(f"the instructions of sm_{chosen.sm} were left out: {error}")
+            vendor = f"sm_{chosen.sm}" if chosen.sm else "the CPU"
+            refusals.append(f"the instructions of {vendor} were left out: {error}")
     raise AssertionError("the last target either loads or raises")
 
 
@@ -73,5 +74,5 @@ def _fallbacks(target: Target) -> Iterator[Target]:
     yield target
     if target.sm == 90:
         yield replace(target, sm=80)
-    if target.sm:
+    if target != target.portable:
         yield target.portable

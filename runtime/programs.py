@@ -17,6 +17,7 @@ import pyopencl as cl
 
 from ..errors import Error
 from .cache import cache_folder, note_use, storing
+from .instructions import with_instructions
 from .lifetimes import side_by_side
 from .plan import LATE_PTX
 
@@ -61,6 +62,7 @@ def build_all(context: cl.Context, device: cl.Device, sources: Sequence[str]) ->
 
 
 def from_source(context: cl.Context, device: cl.Device, source: str) -> tuple[cl.Program, bytes]:
+    source = with_instructions(device, source)
     program = cl.Program(context, source).build(_options(device), [device], cache_dir=False)  # pyright: ignore[reportArgumentType]
     # For a part of a device, PoCL lists the whole.
     place = program.devices.index(device) if device in program.devices else 0
@@ -102,6 +104,7 @@ def binary_of(context: cl.Context, device: cl.Device, source: str) -> bytes:
 
 def _entry(device: cl.Device, source: str) -> str:
     driver = (device.platform.version, device.name, device.version, device.driver_version)
+    source = with_instructions(device, source)
     identity = source, _options(device), driver, device.native_vector_width_float
     return hashlib.sha256(repr(identity).encode()).hexdigest()
 

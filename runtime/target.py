@@ -27,6 +27,9 @@ class Target:
     launch_ns: int
     sm: int = 0
     """NVIDIA's compute capability times ten if its own instructions may be used, else 0."""
+    dot: int = 0
+    """The integer products that one instruction of a CPU adds into a lane: 4 with AVX-512 VNNI or
+    AVX-VNNI, 2 with AVX2, and 0 if no such instruction may be used."""
 
     @property
     def is_gpu(self) -> bool:
@@ -35,7 +38,8 @@ class Target:
     @property
     def portable(self) -> Target:
         """The same without vendor instructions, or more local memory than the device reports."""
-        return replace(self, sm=0, local_bytes=min(self.local_bytes, 48 << 10)) if self.sm else self
+        local_bytes = min(self.local_bytes, 48 << 10) if self.sm else self.local_bytes
+        return replace(self, sm=0, dot=0, local_bytes=local_bytes)
 
     def with_cores(self, most: int) -> Target:
         """At most so many cores of a CPU. A GPU stays as it is."""

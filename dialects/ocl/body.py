@@ -280,7 +280,10 @@ def _require_access(pointer: SSAValue, accessed: Vector) -> None:
 
 @irdl_op_definition
 class LoadOp(BodyOp):
-    """Consecutive elements, or zeros where the mask is false. ``align`` counts elements."""
+    """Consecutive elements, or zeros where the mask is false. ``align`` counts elements.
+
+    Constant i8 may be read as i32 where the whole vector is aligned.
+    """
 
     name = "ocl.load"
     align = opt_prop_def(IntAttr)
@@ -290,7 +293,10 @@ class LoadOp(BodyOp):
 
     def verify_(self) -> None:
         BodyOp.verify_(self)
-        _require_access(self.operands[0], vector_of(self.result))
+        loaded, (space, element) = vector_of(self.result), pointee_of(self.operands[0])
+        words = (space, element, loaded.dtype) == ("constant", Vector(dtypes.i8), dtypes.i32)
+        if not (words and self.align and self.align.data >= loaded.bytes):
+            _require_access(self.operands[0], loaded)
 
 
 @irdl_op_definition

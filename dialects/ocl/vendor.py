@@ -9,14 +9,41 @@ from xdsl.irdl import (
     opt_prop_def,
     prop_def,
     result_def,
+    traits_def,
 )
+from xdsl.traits import Pure
 
+from ...runtime import dtypes
 from ..attributes import (
     IntAttr,
     TextAttr,
 )
 from ..plain_op import require
-from .body import BodyOp, PrivateOp, ValueType, vector_of
+from .body import BodyOp, PrivateOp, ValueType, Vector, vector_of
+
+
+@irdl_op_definition
+class DotOp(BodyOp):
+    """Adds to each lane of the sums the products of the elements that two words hold.
+
+        %sums = ocl.dot %before, %a, %b of="quads" : !ocl.value<i32, 16>
+
+    ``pairs`` are i16 times i16 (``vpmaddwd``), and ``quads`` u8 times i8 (``vpdpbusd``). Neither
+    saturates. Where the driver does not reach the instruction, a twin computes the same.
+    """
+
+    name = "ocl.dot"
+    of = prop_def(TextAttr)
+    result = result_def(ValueType)
+    traits = traits_def(Pure())
+    SIGNATURE: ClassVar[tuple[str, int]] = ("vvv", 0)
+
+    def verify_(self) -> None:
+        BodyOp.verify_(self)
+        require(self.of.data in ("pairs", "quads"), "a dot product is of pairs or of quads")
+        words = Vector(dtypes.i32, vector_of(self.result).width)
+        found = {vector_of(value) for value in (*self.operands, self.result)}
+        require(found == {words}, f"expected values of {words}")
 
 
 class VendorOp(BodyOp):

@@ -14,6 +14,9 @@ from .attention import Attention, Heads, finite, has_fixed_heads
 from .builder import Value
 from .contraction_cpu import register_tile
 from .generator import Job, widest_vector
+from .multipliers import plain_multiplier
+
+_FLOATS = plain_multiplier(dtypes.f32)
 
 
 class VectorAttention(Attention):
@@ -66,7 +69,7 @@ class VectorAttention(Attention):
                 def query_vector(depth: Dims, v: int) -> Value:
                     return transposed[depth[0] * block + v * lanes + vector]
 
-                sums = register_tile(k, f32, shape, (heads.depth,), key_element, query_vector)
+                sums = register_tile(k, _FLOATS, shape, (heads.depth,), key_element, query_vector)
                 with k.unrolled(rows * vectors) as position:
                     scores[strip * rows * vectors + position] = sums[position]
             with k.loop(vectors) as v:
@@ -97,7 +100,7 @@ class VectorAttention(Attention):
                 def weight_vector(key: Dims, v: int) -> Value:
                     return scores[key[0] * vectors + v]
 
-                sums = register_tile(k, f32, shape, (count,), value_element, weight_vector)
+                sums = register_tile(k, _FLOATS, shape, (count,), value_element, weight_vector)
                 with k.unrolled(rows * vectors) as position:
                     at = (strip * rows * vectors + position) * lanes + vector
                     weighted[at] = weighted[at].fma(rescale[position % vectors], sums[position])

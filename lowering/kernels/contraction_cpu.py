@@ -3,7 +3,7 @@
 A tile is a block of rows times some panels of columns. Its rows are first copied into a private
 matrix, through the loader, unless they can be read where they are. Then each panel of the right
 operand meets each few rows in a register tile. Every sum runs over the depth in order, so results
-do not depend on the schedule.
+do not depend on the schedule. What multiplies is exchangeable: see ``multipliers``.
 """
 
 from __future__ import annotations
@@ -13,15 +13,15 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 
 from ...dialects import nn
-from ...dialects.layout import Layout
+from ...dialects.layout import Layout, Piece
 from ...runtime import expr
-from ...runtime.dtypes import DType
 from ...runtime.expr import Dim, Dims
 from ...runtime.target import Target
 from ...transforms.implementation import Placement
 from .body import Body
 from .builder import KernelBuilder, Pointer, Value, below
 from .generator import Choice, Job, widest_vector
+from .multipliers import Multiplier, multiplier_for
 from .product import Contraction, Product
 
 _MANY_ROWS = 1 << 20
@@ -32,25 +32,26 @@ _SETTINGS = ("rows", "vectors", "width", "strips", "panels")
 
 def register_tile(
     k: KernelBuilder,
-    dtype: DType,
+    multiplier: Multiplier,
     shape: tuple[int, int, int],
     depths: Dims,
     scalar: Callable[[int, Dims], Value],
     vector: Callable[[Dims, int], Value],
 ) -> Pointer:
-    """The CPU's multiply primitive: sums of ``scalar(row, depth) * vector(depth, column)``.
+    """Sums of ``scalar(row, depth) * vector(depth, column)``.
 
     ``shape`` is rows, vectors in a row, and lanes. The result holds the vectors row by row, and may
     be indexed freely.
     """
-    rows, vectors, width = shape
+    (rows, vectors, width), dtype = shape, multiplier.sums
     sums = k.filled(0, dtype, rows * vectors, width)
     with k.loops(depths, unroll=2) as depth:
-        right = [vector(depth, column).to(dtype) for column in range(vectors)]
+        right = [vector(depth, column) for column in range(vectors)]
         for row in range(rows):
-            left = scalar(row, depth).to(dtype)
+            left = scalar(row, depth)
             for column, other in enumerate(right):
-                sums[row * vectors + column] = left.fma(other, sums[row * vectors + column])
+                at = row * vectors + column
+                sums[at] = multiplier.multiply_add(left, other, sums[at])
     # A copy, since one index that is not constant would keep the sums out of registers.
     results = k.private(dtype, rows * vectors, width)
     with k.unrolled(rows * vectors) as position:
@@ -120,10 +121,23 @@ def _ranked(
     return sorted(totals, key=totals.__getitem__)
 
 
-def _reads_in_place(group: nn.Group, product: Product) -> bool:
+def _steps(product: Product, multiplier: Multiplier) -> Dims:
+    """The product's depths, counted in what one multiplication takes."""
+    return (*product.depths[:-1], expr.ceil_div(product.depths[-1], multiplier.group))
+
+
+def _panel_layout(product: Product, panel: int, multiplier: Multiplier) -> Layout:
+    layout = product.rhs_layout("columns", panel)
+    words = [Piece((product.rhs_depth_axis,), multiplier.group)] * (multiplier.group > 1)
+    return Layout((*layout.pieces, *words))
+
+
+def _reads_in_place(group: nn.Group, product: Product, multiplier: Multiplier) -> bool:
     """Whether the left operand needs no arithmetic, conversion or padding."""
     source = group.direct_argument(product.lhs)
-    if source is None or nn.info(source).dtype.compute is not nn.info(source).dtype:
+    if source is None or nn.info(source).dtype is not multiplier.held:
+        return False
+    if product.depths[-1] % multiplier.group != 0:
         return False
     depth = [expr.symbol(f"d{i}", 0, expr.upper(n)) for i, n in enumerate(product.depths)]
     return not product.lhs_index(0, expr.symbol("row", 0, 1 << 20), depth)[1]
@@ -143,22 +157,28 @@ class VectorContraction(Contraction):
 
     def _schedules(self, group: nn.Group, target: Target) -> Iterator[dict[str, int]]:
         product = Product.of(group.anchor)
-        copied, packed = not _reads_in_place(group, product), group.is_constant(product.rhs)
-        for values in _ranked(target, product.sizes, copied, packed):
+        multiplier = multiplier_for(product.op, target)
+        steps = max(expr.upper(expr.product(_steps(product, multiplier))), 1)
+        copied = not _reads_in_place(group, product, multiplier)
+        sizes, packed = (*product.sizes[:3], steps), group.is_constant(product.rhs)
+        for values in _ranked(multiplier.within(target), sizes, copied, packed):
             yield dict(zip(_SETTINGS, values))
 
     def arithmetic_time(self, group: nn.Group, target: Target, placement: Placement) -> float:
-        return math.prod(Product.of(group.anchor).sizes) * 2 / (target.gflops * 800)
+        product = Product.of(group.anchor)
+        rate = target.gflops * 800 * multiplier_for(product.op, target).group
+        return math.prod(product.sizes) * 2 / rate
 
     def operand_layouts(self, group: nn.Group, target: Target, result: Layout) -> list[Layout]:
         product, schedule = Product.of(group.anchor), self.schedule(group, target)
         lhs, rhs = super().operand_layouts(group, target, result)
-        panel = _weight_panel(target, product.sizes[2], schedule["width"])
+        multiplier = multiplier_for(product.op, target)
+        panel = _weight_panel(multiplier.within(target), product.sizes[2], schedule["width"])
         straddles = (
             isinstance(product.op, nn.ConvOp) and product.batches != 1 and product.columns % panel
         )
         if group.is_constant(product.rhs) and not straddles:
-            rhs = product.rhs_layout("columns", panel)
+            rhs = _panel_layout(product, panel, multiplier)
         return [lhs, rhs]
 
     def generate(self, job: Job) -> None:
@@ -168,7 +188,7 @@ class VectorContraction(Contraction):
 class _Kernel:
     def __init__(self, job: Job) -> None:
         self._product = product = Product.of(job.group.anchor)
-        self._dtype = product.op.info.dtype.compute
+        self._multiplier = multiplier = multiplier_for(product.op, job.target)
         self._shape = job.setting("rows"), job.setting("vectors"), job.setting("width")
         self._panel = self._shape[1] * self._shape[2]
         self._strips, self._panels = job.setting("strips"), job.setting("panels")
@@ -178,6 +198,9 @@ class _Kernel:
         self._parts = expr.ceil_div(self._all_panels, self._panels)
         self._body: Body = job.kernel(1, product.batches * self._blocks * self._parts)
         self._k = self._body.k
+        self._steps = _steps(product, multiplier)
+        self._loop_steps = self._steps
+        """The same, or all of them as one axis."""
 
     def build(self) -> None:
         k, product = self._k, self._product
@@ -192,11 +215,11 @@ class _Kernel:
             with k.loop(strips) as strip:
                 sums = register_tile(
                     k,
-                    self._dtype,
+                    self._multiplier,
                     self._shape,
-                    self._loop_depths,
-                    lambda row, depth: left(strip * rows + row, depth),
-                    lambda depth, column: right(strip, depth, column),
+                    self._loop_steps,
+                    lambda row, step: left(strip * rows + row, step),
+                    lambda step, column: right(strip, step, column),
                 )
                 start = first_row + strip * rows
                 with (
@@ -210,64 +233,72 @@ class _Kernel:
                             product.result_index(batch, at, column), sums[row * vectors + v]
                         )
 
-    def _fits(self, elements: Dim) -> bool:
-        return expr.upper(elements) * self._dtype.size <= _PRIVATE_BYTES
+    def _depth(self, step: Dims, offset: Dim = 0) -> tuple[Dims, list[Dim]]:
+        """The depth of one of a step's elements, and when it is not only there to fill a word."""
+        *taps, last = expr.delinearise(step[0], self._steps) if len(step) == 1 else step
+        channel = last * self._multiplier.group + offset
+        whole = self._product.depths[-1] % self._multiplier.group == 0
+        return (*taps, channel), [] if whole else [below(channel, self._product.depths[-1])]
 
     def _left_reader(self, batch: Dim, first_row: Dim, strips: Dim) -> Callable[[Dim, Dims], Value]:
-        k, product, body = self._k, self._product, self._body
-        source = body.direct(product.lhs)
+        k, product, body, multiplier = self._k, self._product, self._body, self._multiplier
+        source, group = body.direct(product.lhs), multiplier.group
         in_place = (
             source is not None
-            and _reads_in_place(body.group, product)
+            and _reads_in_place(body.group, product, multiplier)
             and source.info.physical.is_order
             and source.info.physical.innermost(source.info.shape) == product.lhs_depth_axis
         )
         # Whole lines for each row, and never a stride that sends all rows to one cache set.
-        line = _LINE_BYTES // self._dtype.size
-        stride = (math.ceil(expr.upper(product.depth) / line) | 1) * line
+        line = _LINE_BYTES // multiplier.held.size
+        stride = (math.ceil(expr.upper(expr.product(self._steps)) * group / line) | 1) * line
         count = self._strips * self._shape[0]
-        self._loop_depths = product.depths
-        if in_place or not self._fits(count * stride):
+        if in_place or count * stride * multiplier.held.size > _PRIVATE_BYTES:
 
-            def read(row: Dim, depth: Dims) -> Value:
+            def read(row: Dim, step: Dims) -> Value:
                 existing = k.at_most(first_row + row, product.rows - 1)
-                return body.read_or(
-                    product.fill, product.lhs, *product.lhs_index(batch, existing, depth)
-                )
+                depth, exists = self._depth(step, k.vector(group))
+                index, conditions = product.lhs_index(batch, existing, depth)
+                elements = body.read_or(product.fill, product.lhs, index, conditions + exists)
+                return multiplier.words(k.widen(elements, group))
 
             return read
-        matrix = k.private(self._dtype, count * stride)
+        matrix = k.private(multiplier.held, count * stride)
         with k.loop(strips * self._shape[0]) as row:
             existing = k.at_most(first_row + row, product.rows - 1)
             self._copy_row(
                 batch, existing, lambda depth, x: k.store(matrix, row * stride + depth, x)
             )
-        self._loop_depths = (product.depth,)
-        return lambda row, depth: matrix[row * stride + depth[0]]
+        self._loop_steps = (expr.product(self._steps),)
+        return lambda row, step: multiplier.words(
+            matrix[row * stride + step[0] * group + k.vector(group)]
+        )
 
     def _copy_row(self, batch: Dim, row: Dim, put: Callable[[Dim, Value], None]) -> None:
-        k, product = self._k, self._product
+        k, product, group = self._k, self._product, self._multiplier.group
         *taps, channels = product.depths
+        rounded = (*taps, self._steps[-1] * group)
         source = nn.info(product.lhs)
         argument = self._body.group.direct_argument(product.lhs)
         layout = source.physical if argument is None else nn.info(argument).physical
         along = layout.innermost(source.shape) == product.lhs_depth_axis
-        width = (
-            widest_vector(channels, self._shape[2]) if along and isinstance(channels, int) else 1
-        )
+        most = min(self._shape[2] * group, 16)
+        width = widest_vector(channels, most) if along and isinstance(channels, int) else 1
         few = expr.upper(channels) <= 4 * width
 
         def copy(tap: Sequence[Dim], width: int) -> None:
+            if channels % group != 0:
+                last = (*tap, rounded[-1] - group + k.vector(group))
+                put(expr.linearise(last, rounded), k.constant(0, source.dtype, group))
             with k.loop(expr.ceil_div(channels, width), unroll=0 if few else None) as piece:
                 # The last vector overlaps the one before it rather than being cut short.
                 first = piece * width
                 if channels % width != 0:
                     first = k.at_most(first, channels - width)
                 depth = (*tap, first + k.vector(width))
-                element = self._body.read_or(
-                    product.fill, product.lhs, *product.lhs_index(batch, row, depth)
-                )
-                put(expr.linearise(depth, product.depths), element)
+                index, conditions = product.lhs_index(batch, row, depth)
+                element = self._body.read_or(product.fill, product.lhs, index, conditions)
+                put(expr.linearise(depth, rounded), element)
 
         def copy_taps(unroll: int | None) -> None:
             with k.loops(taps, unroll=unroll) as tap:
@@ -289,53 +320,55 @@ class _Kernel:
             copy_taps(unroll=None)
 
     def _right_reader(self, batch: Dim, first_column: Dim) -> Callable[[Dim, Dims, int], Value]:
-        k, product, body = self._k, self._product, self._body
+        k, product, body, multiplier = self._k, self._product, self._body, self._multiplier
         _, vectors, width = self._shape
-
-        def index(depth: Dims, vector: Dim) -> tuple[Dims, Dim]:
-            column = first_column + vector * width + k.vector(width)
-            parts = expr.delinearise(depth[0], product.depths) if len(depth) == 1 else depth
-            return product.rhs_index(batch, parts, column), below(column, product.columns)
-
-        source = body.direct(product.rhs)
-        if (
+        source, steps = body.direct(product.rhs), expr.product(self._steps)
+        is_packed = (
             source is not None
             and source.operand.is_whole
+            and (source.operand.is_constant or multiplier.group == 1)
             and any(
-                source.info.layout == product.rhs_layout("columns", panel)
+                source.info.layout == _panel_layout(product, panel, multiplier)
                 and _spans_panels(expr.upper(product.columns), self._panel, panel)
                 for panel in range(width, self._panel + 1, width)
             )
             and (
                 product.batches == 1 or product.columns % self._panel == 0 or product.rhs_order()[0]
             )
-        ):
-            panel_elements = product.depth * self._panel
+        )
 
-            def packed(strip: Dim, depth: Dims, vector: int) -> Value:
+        def read(step: Dims, vector: Dim) -> Value:
+            first = first_column + vector * width
+            if source and is_packed:
                 # Spare lanes of the last panel exist, so they need no mask.
-                at = index(depth, vector)[0]
-                if vector == 0 and product.batches == 1:
+                at = source.address(product.rhs_index(batch, self._depth(step)[0], first))
+                return multiplier.packed(source.pointer, at, width)
+            column, parts = first + k.vector(width), list[Value]()
+            for offset in range(multiplier.group):
+                depth, exists = self._depth(step, offset)
+                at = product.rhs_index(batch, depth, column)
+                conditions = [below(column, product.columns), *exists]
+                parts.append(k.widen(body.read_or(0, product.rhs, at, conditions), width))
+            return multiplier.interleaved(parts)
+
+        def fetching(reader: Callable[[Dims, int], Value]) -> Callable[[Dim, Dims, int], Value]:
+            def value(strip: Dim, step: Dims, vector: int) -> Value:
+                if source and is_packed and vector == 0 and product.batches == 1:
                     # Each strip fetches its share of the next panel.
-                    step = expr.linearise(depth, self._loop_depths)
-                    pace = math.ceil(self._panel / self._strips)
-                    ahead = strip * product.depth * pace + step * pace
-                    k.prefetch(
-                        source.pointer, first_column * product.depth + panel_elements + ahead
-                    )
-                return source[at]
+                    turn = strip * steps + expr.linearise(step, self._loop_steps)
+                    ahead = turn * math.ceil(self._panel * multiplier.group / self._strips)
+                    following = (first_column + self._panel) * steps * multiplier.group
+                    k.prefetch(source.pointer, following + ahead)
+                return reader(step, vector)
 
-            return packed
+            return value
 
-        def read(depth: Dims, vector: Dim) -> Value:
-            at, exists = index(depth, vector)
-            return body.read_or(0, product.rhs, at, [exists])
-
-        if not self._fits(product.depth * self._panel) or self._strips == 1:
-            return lambda _, depth, vector: read(depth, vector)
-        panel = k.private(self._dtype, expr.upper(product.depth) * vectors, width)
-        with k.loops(product.depths) as depth, k.loop(vectors) as vector:
-            panel[expr.linearise(depth, product.depths) * vectors + vector] = read(depth, vector)
-        return lambda _, depth, vector: panel[
-            expr.linearise(depth, self._loop_depths) * vectors + vector
-        ]
+        fits = expr.upper(steps) * self._panel * multiplier.sums.size <= _PRIVATE_BYTES
+        if not fits or self._strips == 1 or (is_packed and not multiplier.widens):
+            return fetching(read)
+        panel = k.private(multiplier.sums, expr.upper(steps) * vectors, width)
+        with k.loops(self._steps) as step, k.loop(vectors) as vector:
+            panel[expr.linearise(step, self._steps) * vectors + vector] = read(step, vector)
+        return fetching(
+            lambda step, vector: panel[expr.linearise(step, self._loop_steps) * vectors + vector]
+        )

@@ -88,6 +88,17 @@ def narrow(dtype: DType, width: int, native: bool) -> Helper:
     return Helper(name, result, parameters, body)
 
 
+def dot(instruction: str, width: int) -> Helper:
+    """The runtime defines the macro where it has found a way to the instruction."""
+    name, words = f"{instruction}_{width}", f"int{suffix(width)}"
+    if instruction == "pairs":
+        products = ["(a << 16 >> 16) * (b << 16 >> 16)", "(a >> 16) * (b >> 16)"]
+    else:
+        products = [f"(a >> {n} & 255) * (b << {24 - n} >> 24)" for n in (0, 8, 16, 24)]
+    body = f"#ifdef NATIVE_{name}\nNATIVE_{name}\n#else\nreturn c + {' + '.join(products)};\n#endif"
+    return Helper(f"dot_{name}", words, f"{words} c, {words} a, {words} b", body)
+
+
 def shuffle(native: bool) -> Helper:
     if native:
         swap = _ptx("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;", '"=f"(y)', '"f"(x), "r"(other)')

@@ -153,6 +153,9 @@ class KernelPrinter:
                 self._define(op.result, " & ".join(tests) or "1")
             case ocl.ApplyOp():
                 self._define(op.result, self._apply(op, names))
+            case ocl.DotOp():
+                helper = helpers.dot(op.of.data, vector_of(op.result).width)
+                self._define(op.result, self._call(helper, *names))
             case ocl.ExtractOp():
                 source = vector_of(operands[0])
                 sign = "-" if source.dtype is dtypes.boolean else ""

@@ -6,9 +6,23 @@ import clathe
 import numpy as np
 import pytest
 from clathe.dialects.quantisation import dequantise
+from clathe.runtime.target import Target
 from device_checks import check, options_for
 
-CONFIGURATIONS = ["own", "gpu", "sm_90"]
+CPUS = {
+    "portable": {"disable": ["vendor"]},
+    "avx2": {"target": Target("cpu", 2, 8, 16, 512 << 10, 160, 60, 3000, dot=2)},
+    "avx512": {"target": Target("cpu", 2, 16, 32, 1 << 20, 320, 60, 3000, dot=2)},
+    "avx-vnni": {"target": Target("cpu", 2, 8, 16, 512 << 10, 160, 60, 3000, dot=4)},
+    "avx512-vnni": {"target": Target("cpu", 2, 16, 32, 1 << 20, 320, 60, 3000, dot=4)},
+}
+CONFIGURATIONS = [*CPUS, "gpu", "sm_90"]
+
+
+def options(configuration, device):
+    if configuration not in CPUS:
+        return options_for(configuration, device)
+    return options_for("16-lanes", device) | {"target": None} | CPUS[configuration]
 
 
 def extreme(shape, dtype, seed=0):
@@ -68,7 +82,7 @@ def matmuls(b, feeds):
 def test_exact(products, configuration, device):
     b, feeds = clathe.Builder(), {}
     module = b.finish(products(b, feeds))
-    model = check(module, feeds, tolerance=0, **options_for(configuration, device))
+    model = check(module, feeds, tolerance=0, **options(configuration, device))
     nodes = [node for node in model.report()["nodes"] if node["kind"] in ("conv", "matmul")]
     assert {node["precision"] for node in nodes} == {"int8"}
 
@@ -80,4 +94,4 @@ def test_symbolic_rows_and_depth(configuration, device):
     x, y = b.input("x", (n, n), "u8"), b.input("y", (n, 24), "i8")
     module = b.finish({"z": centred(x, 11) @ centred(y, -2)})
     runs = [{"x": extreme((n, n), np.uint8), "y": extreme((n, 24), np.int8)} for n in (22, 1, 7)]
-    check(module, *runs, tolerance=0, **options_for(configuration, device))
+    check(module, *runs, tolerance=0, **options(configuration, device))

@@ -1,0 +1,35 @@
+"""Runs one spelling of an instruction in a process of its own, and fails unless it is right."""
+
+import os
+import sys
+
+import numpy as np
+import pyopencl as cl
+
+from .programs import from_source
+
+_KERNEL = """
+static inline __attribute__((always_inline)) int{n} instruction(int{n} c, int{n} a, int{n} b) {{
+  NATIVE_{name}_{n}
+}}
+kernel __attribute__((reqd_work_group_size(1, 1, 1))) __attribute__((vec_type_hint(float{n})))
+void probe(global int{n} *p) {{ p[0] = instruction(p[0], p[1], p[2]); }}
+"""
+_ELEMENTS = {"pairs": (np.int16, np.int16), "quads": (np.uint8, np.int8)}
+
+if __name__ == "__main__":
+    platform, wanted, name, lanes, folder = sys.argv[1:]
+    os.chdir(folder)
+    devices = (d for p in cl.get_platforms() if p.name == platform for d in p.get_devices())
+    device = next(device for device in devices if device.name == wanted)
+    context = cl.Context([device])
+    queue = cl.CommandQueue(context)
+    words = np.random.default_rng(0).integers(-(2**31), 2**31, (3, int(lanes)), np.int32)
+    a, b = (x.view(kind).reshape(int(lanes), -1) for x, kind in zip(words[1:], _ELEMENTS[name]))
+    expected = (words[0] + (a.astype(np.int64) * b).sum(1)).astype(np.int32)
+    memory = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=words)
+    source = sys.stdin.read() + _KERNEL.format(name=name, n=lanes)
+    print("building", flush=True)
+    cl.Kernel(from_source(context, device, source)[0], "probe")(queue, (1,), (1,), memory)
+    cl.enqueue_copy(queue, words, memory)
+    sys.exit(not np.array_equal(words[0], expected))

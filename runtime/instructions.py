@@ -1,0 +1,116 @@
+"""Lets kernels reach the CPU's dot-product instructions, in whatever way the driver accepts.
+
+A kernel uses the macro ``NATIVE_<instruction>_<lanes>`` if it is defined, and a twin in plain
+OpenCL C otherwise. Drivers differ in what they take (inline assembly, or an LLVM intrinsic whose
+signature depends on LLVM's version), and a wrong spelling aborts the process. So each spelling is
+first run in a process of its own and checked against NumPy, and the outcome is cached.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+import pyopencl as cl
+
+from .cache import cache_folder, replacing
+
+_USE = re.compile(r"#ifdef NATIVE_(pairs|quads)_(4|8|16)\b")
+_PROBE_SECONDS = 120
+_KILLED = -9
+_lock = threading.Lock()
+
+
+@cache
+def cpu_flags() -> frozenset[str]:
+    """The x86 features that Linux lists. Empty on other systems and processors."""
+    with contextlib.suppress(OSError), Path("/proc/cpuinfo").open() as lines:
+        return frozenset(next((line for line in lines if line.startswith("flags")), "").split()[2:])
+    return frozenset()
+
+
+def dot_elements() -> int:
+    """The most integer products that one instruction adds into each 32-bit lane; see ``Target``."""
+    return 4 if cpu_flags() & {"avx512_vnni", "avx_vnni"} else 2 if "avx2" in cpu_flags() else 0
+
+
+def spellings(instruction: str, lanes: int) -> Iterator[str]:
+    """Definitions of the instruction's macro, with those first that no known driver aborts on."""
+    macro, words, bits = f"NATIVE_{instruction}_{lanes}", f"int{lanes}", 32 * lanes
+    name = macro.lower()
+
+    def intrinsic(llvm: str, element: str, count: int, accumulates: bool) -> str:
+        operands = f"__builtin_astype(a, {name}_t), __builtin_astype(b, {name}_t)"
+        call = f"{name}(c, {operands})" if accumulates else f"(c + {name}({operands}))"
+        parameters = f"{words}, " * accumulates + f"{name}_t, {name}_t"
+        return (
+            f"typedef {element} {name}_t __attribute__((ext_vector_type({count})));\n"
+            f'{words} {name}({parameters}) __asm__("llvm.x86.{llvm}");\n'
+            f"#define {macro} return {call};\n"
+        )
+
+    def assembly(text: str, kind: str) -> str:
+        operands = f'"+{kind}"(c) : "{kind}"(a), "{kind}"(b)'
+        return f'#define {macro} __asm__("{text} %2, %1, %0" : {operands}); return c;\n'
+
+    if instruction == "pairs":
+        llvm = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[lanes]
+        yield intrinsic(llvm, "short", 2 * lanes, accumulates=False)
+        return
+    evex = lanes == 16 or "avx512_vnni" in cpu_flags()
+    yield assembly("vpdpbusd", "v") if evex else assembly("%{vex%} vpdpbusd", "x")
+    yield intrinsic(f"avx512.vpdpbusd.{bits}", "char", 4 * lanes, accumulates=True)
+    yield intrinsic(f"avx512.vpdpbusd.{bits}", "int", lanes, accumulates=True)
+
+
+def with_instructions(device: cl.Device, source: str) -> str:
+    """The source, after definitions of those of its instructions that the device can run."""
+    used = sorted(set(_USE.findall(source)))
+    with _lock:
+        return "".join(_definition(device, name, int(lanes)) for name, lanes in used) + source
+
+
+@cache
+def _definition(device: cl.Device, instruction: str, lanes: int) -> str:
+    present = dot_elements() >= (4 if instruction == "quads" else 2)
+    present = present and (lanes < 16 or "avx512bw" in cpu_flags())
+    if device.type != cl.device_type.CPU or not present:
+        return ""
+    working = (s for s in spellings(instruction, lanes) if works(device, instruction, lanes, s))
+    return next(working, "")
+
+
+def works(device: cl.Device, instruction: str, lanes: int, spelling: str) -> bool:
+    """Whether the driver builds this spelling, and it gives the right sums."""
+    driver = device.platform.name, device.name, device.platform.version, device.driver_version
+    identity = repr((driver, sorted(cpu_flags()), spelling)).encode()
+    path = cache_folder("instructions") / hashlib.sha256(identity).hexdigest()
+    with contextlib.suppress(OSError):
+        if (stored := path.read_bytes()) in (b"yes", b"no"):
+            return stored == b"yes"
+    worker = [sys.executable, "-P", "-m", f"{__package__}.instruction_worker"]
+    try:
+        # A core dump goes with the folder.
+        with tempfile.TemporaryDirectory() as folder:
+            done = subprocess.run(
+                [*worker, *driver[:2], instruction, str(lanes), folder],
+                input=spelling.encode(),
+                capture_output=True,
+                timeout=_PROBE_SECONDS,
+                check=False,
+            )
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    # Only what the driver did is worth remembering, not a worker that never got to it.
+    if done.stdout.startswith(b"building") and done.returncode != _KILLED:
+        with contextlib.suppress(OSError), replacing(path) as stream:
+            stream.write(b"no" if done.returncode else b"yes")
+    return done.returncode == 0
