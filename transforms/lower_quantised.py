@@ -125,11 +125,15 @@ def _stretched(b: Rebuilder, op: nn.AffineOp, x: Tensor) -> Tensor:
 
 def _quantised(b: Rebuilder, op: nn.AffineOp) -> Tensor:
     (least, greatest), shifts = op.info.dtype.limits, _has_zero(b, op)
+    zeros = numbers(b.of(op.zero))
+    known = zeros.item() if zeros is not None and zeros.size == 1 else None
 
     def body(x: Scalar, zero: Scalar, scale: Scalar | None = None) -> Scalar:
-        steps = (x if scale is None else x / scale).apply("round")
-        steps = steps + zero.to(dtypes.f32) if shifts else steps
-        return steps.max(least).min(greatest).to(dtypes.i32).to(op.info.dtype.compute)
+        steps = x if scale is None else x / scale
+        shift = zero.to(dtypes.f32) if known is None else known
+        # Clipping comes first, so that one instruction can both round and convert.
+        whole = steps.max(least - shift).min(greatest - shift).apply("round").to(dtypes.i32)
+        return (whole + zero if shifts else whole).to(op.info.dtype.compute)
 
     return _stretched(b, op, b.map(body, *_operands(b, op), dtype=op.info.dtype))
 

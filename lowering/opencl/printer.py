@@ -81,6 +81,11 @@ def pointer_name(pointer: SSAValue) -> str:
     return f"{'global const' if space == 'constant' else space} {type_name(element)} *"
 
 
+def _unrounded(value: SSAValue) -> SSAValue | None:
+    op = value.owner
+    return op.operands[0] if isinstance(op, ocl.ApplyOp) and op.f.data == "round" else None
+
+
 class KernelPrinter:
     def __init__(self, kernel: ocl.KernelOp, sm: int, used: dict[str, Helper]) -> None:
         self._kernel, self._sm, self._used = kernel, sm, used
@@ -285,6 +290,8 @@ class KernelPrinter:
                 return self._call(helpers.widen(source.dtype, source.width, self._sm >= 80), x[0])
             case "convert" if c_types.is_narrow(result.dtype):
                 return self._call(helpers.narrow(result.dtype, result.width, self._sm >= 80), x[0])
+            case "convert" if result.dtype is dtypes.i32 and (exact := _unrounded(op.operands[0])):
+                return f"convert_{kind}_rte({self._names[exact]})"
             case "convert":
                 return f"convert_{kind}({x[0]})"
             case _:
