@@ -14,6 +14,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from .bounds import Axis, Bounds, Sizes
 from .dialects import nn
+from .dialects.conforming import DECIDING_ELEMENTS
 from .dialects.interpreter import port
 from .dialects.layout import Layout
 from .errors import Error
@@ -35,8 +36,6 @@ _ANY_SIZE = range(2**31)
 _PROBED_SIZES = (range(1, 2**20), range(1, 513), range(1, 65))
 """A model may import only up to some size, such as that of its table of positions."""
 _REMEMBERED_SIZES = 64
-_DECIDING_ELEMENTS = 64
-"""A larger input is data: fixing its value would move the model's arithmetic to the host."""
 
 
 def free_dimensions(inputs: Sequence[Port], shapes: Mapping[str, Any]) -> list[str]:
@@ -132,7 +131,7 @@ class Specialiser:
         """From now on, compile for the values of the inputs that decide a shape, if that helps."""
         counts = {passed.name: math.prod(shape) for passed, shape in zip(self.inputs, shapes)}
         names = [name for name in needed.inputs if name not in self._deciding]
-        if any(counts[name] > _DECIDING_ELEMENTS or name in self._layouts for name in names):
+        if any(counts[name] > DECIDING_ELEMENTS or name in self._layouts for name in names):
             return False
         self._deciding += names
         return bool(names)

@@ -7,9 +7,11 @@ shares with the extents that start and change alike. The body is built anew unti
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from xdsl.ir import Block, Region
 
@@ -21,6 +23,8 @@ from ..runtime.sizes import UNBOUNDED
 from . import nn
 from .builder import CoreBuilder, Tensor
 from .nn.flow import live_ops, symbols_of
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -41,14 +45,15 @@ class ControlBuilder(CoreBuilder):
         """The symbols that a run defines, numbered in order."""
         self._steps: list[Dim] = []
         """Of the loops whose bodies are being built."""
+        self._made = ChainMap[Hashable, Any]()
 
     def measure(self, x: Tensor, sizes: range = range(UNBOUNDED + 1)) -> Dims:
         """Each integer of ``x`` as a dimension. The run fails if one is outside ``sizes``."""
         count = expr.product(x.shape)
         if x.dtype.is_float or not isinstance(count, int):
             raise Error(f"only a fixed number of integers can be measured, and not {x}")
-        if len(sizes) < 2 or sizes.start < 0 or sizes.step != 1:
-            raise Error(f"{sizes} must hold two or more sizes in a row")
+        if len(sizes) < 2 or sizes.step != 1:
+            raise Error(f"{sizes} must hold two or more numbers in a row")
         known = self.known(x)
         values: list[Dim] = [] if known is None else known.ravel().tolist()
         if known is not None and all(n in sizes for v in values for n in expr.bounds(v)):
@@ -198,6 +203,12 @@ class ControlBuilder(CoreBuilder):
     def _plain(self, x: Tensor) -> Tensor:
         return self.copy(x) if nn.info(self.tensor(x).value).layout else x
 
+    def _once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What was made for the key in this block or one around it, or else made now."""
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
+
     def _append(self, op: nn.FlowOp) -> list[Tensor]:
         self._block.add_op(op)
         self._added.append(op)
@@ -207,12 +218,13 @@ class ControlBuilder(CoreBuilder):
     def _region(
         self, arguments: Sequence[nn.TensorType] = (), steps: Sequence[Dim] = ()
     ) -> Generator[Block]:
-        outer = self._block, self._steps
+        outer = self._block, self._steps, self._made
+        self._made = self._made.new_child()
         self._block, self._steps = Block(arg_types=arguments), [*self._steps, *steps]
         try:
             yield self._block
         finally:
-            self._block, self._steps = outer
+            self._block, self._steps, self._made = outer
 
 
 def _type(dtype: DType, shape: Dims) -> nn.TensorType:

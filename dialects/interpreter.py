@@ -40,7 +40,7 @@ def fold(op: Operation, operands: Sequence[Array]) -> Array | None:
     on_dimensions = (nn.ViewOp, nn.ReorderOp, nn.ConcatOp, nn.MapOp, nn.GenerateOp, nn.ReduceOp)
     if not isinstance(op, nn.TensorOp) or (symbolic and not isinstance(op, on_dimensions)):
         return None
-    if symbolic and isinstance(op, nn.ReduceOp) and op.kind.data not in ("sum", "prod"):
+    if symbolic and isinstance(op, nn.ReduceOp) and op.kind.data == "mean":
         return None
     try:
         op.shape_at({})

@@ -19,7 +19,8 @@ from ..errors import Error
 from ..runtime import dtypes, expr
 from ..runtime.expr import Dim, Dims
 from .builder import Operand, Tensor, positive_axis
-from .control import ControlBuilder, Iteration
+from .conforming import ConformingBuilder
+from .control import Iteration
 from .scalar import INDEX, Scalar, ScalarBuilder
 
 _FAN = 16
@@ -60,7 +61,7 @@ def _bisect(s: ScalarBuilder, most: int, low: Scalar, high: Scalar, stops: Calla
     return s.repeat(most.bit_length(), [low, high], halve)[0]
 
 
-class SelectionBuilder(ControlBuilder):
+class SelectionBuilder(ConformingBuilder):
     def argsort(self, x: Tensor, axis: int = -1, descending: bool = False) -> Tensor:
         """The i32 positions that sort an axis. Equals keep their order, and NaN is largest."""
         axis = positive_axis(axis, x.rank)
@@ -73,7 +74,7 @@ class SelectionBuilder(ControlBuilder):
 
     def nonzero(self, x: Tensor) -> Tensor:
         """The indices of the elements that are not zero, as i64, with a row for each axis."""
-        flat = self._positions(self.reshape(self.convert(x, "bool"), [expr.product(x.shape)]))
+        flat = self._positions(x)
 
         def body(s: ScalarBuilder, axis: Scalar, place: Scalar) -> Scalar:
             rest, found = s.load(0, [place]), s.constant(0, INDEX)
@@ -88,7 +89,7 @@ class SelectionBuilder(ControlBuilder):
         """The slices along an axis for which a vector, which may be shorter, is true."""
         if condition.rank != 1:
             raise Error(f"the condition must be a vector, and not {condition}")
-        positions = self._positions(self.convert(condition, "bool"))
+        positions = self._positions(condition)
         return self._take(x, positions, positive_axis(axis, x.rank))
 
     def unique(self, x: Tensor, axis: int | None = None, sort: bool = True) -> Unique:
@@ -163,7 +164,7 @@ class SelectionBuilder(ControlBuilder):
         ranked = self.generate((rows, 4, order.shape[1]), wide, corner, [boxes, order], "suppress")
         kept, counts = self._suppressed(ranked, available, most, overlap)
         live = self._places(kept.shape, 1) < self.reshape(counts, (rows, 1))
-        chosen = self._positions(self.reshape(live, [expr.product(live.shape)]))
+        chosen = self._positions(live)
 
         def entry(s: ScalarBuilder, place: Scalar, column: Scalar) -> Scalar:
             flat, width, each = s.load(0, [place]), s.size(kept.shape[1]), s.size(classes)
@@ -306,9 +307,15 @@ class SelectionBuilder(ControlBuilder):
         shape = (*x.shape[:axis], *positions.shape, *x.shape[axis + 1 :])
         return self.generate(shape, x.dtype, body, [x, positions], "gather")
 
-    def _positions(self, flags: Tensor) -> Tensor:
-        count = self._most(self._count(flags), flags.shape[0])
-        return self._found(self._running_count(flags), count)
+    def _positions(self, x: Tensor) -> Tensor:
+        """The row-major positions of what is not zero. Asked twice, it gives the same symbol."""
+
+        def find() -> Tensor:
+            flags = self.reshape(self.convert(x, "bool"), [expr.product(x.shape)])
+            count = self._most(self._count(flags), flags.shape[0])
+            return self._found(self._running_count(flags), count)
+
+        return self._once((x.value, "positions"), find)
 
     def _count(self, flags: Tensor) -> Tensor:
         return self.reduce(self.cast(flags, INDEX), "sum", [-1], keep=False)

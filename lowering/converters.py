@@ -55,12 +55,25 @@ class NodeInputs:
 
     def known(self, position: int, symbolic: bool = False) -> Array:
         """The value of an input that decides a shape. If ``symbolic``, it may hold symbols."""
+        if symbolic and self.is_data(position) and not self[position].dtype.is_float:
+            return self.builder.sizes_in(self[position])
         array = self.builder.known(self[position])
         if array is None or (array.dtype == object and not symbolic):
             needed = ValueNeeded(f"input {self.input_name(position)} must be known at compile time")
             needed.inputs = self.builder.inputs_behind(self[position])
             raise needed
         return array
+
+    def is_data(self, position: int) -> bool:
+        """Whether an input's value cannot be had before the model runs."""
+        x = self[position]
+        return self.builder.known(x) is None and self.builder.is_data(x)
+
+    def positions(self, position: int) -> Dims:
+        """As ``dims``, for bounds along an axis, which may count from its end."""
+        if self.is_data(position):
+            return as_dims(self.builder.sizes_in(self[position], signed=True).flat)
+        return self.dims(position)
 
     def dims(self, position: int) -> Dims:
         return as_dims(self.known(position, symbolic=True).flat)

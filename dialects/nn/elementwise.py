@@ -181,6 +181,8 @@ class GenerateOp(TensorOp):
 
     def evaluate(self, operands: Sequence[Array], sizes: Sizes) -> Array:
         shape = self.shape_at(sizes)
+        if 0 in shape:
+            return np.empty(shape, self.info.dtype.numpy)
         indices = np.indices(shape, INDEX.numpy, sparse=True)
         (result,) = algebra.run_region(self.body, indices, algebra.NumpyAlgebra(operands, sizes))
         return np.broadcast_to(result, shape)

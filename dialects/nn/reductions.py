@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from xdsl.irdl import (
@@ -17,6 +17,7 @@ from xdsl.irdl import (
 )
 from xdsl.traits import Pure
 
+from ...runtime import expr
 from ...runtime.dtypes import Array, DType
 from ...runtime.expr import Dims
 from ..attributes import IntAttr, IntsAttr, NumberAttr, TensorType, TextAttr, info
@@ -83,7 +84,15 @@ class ReduceOp(AxesOp):
 
     def evaluate(self, operands: Sequence[Array], sizes: Sizes) -> Array:
         x, function = self.widened(operands[0]), REDUCTIONS[self.kind.data]
-        combine = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+        combine: dict[str, Any] = {
+            "add": np.add,
+            "mul": np.multiply,
+            "max": np.maximum,
+            "min": np.minimum,
+        }
+        if x.dtype == object:
+            extremes = {"max": expr.maximum, "min": expr.minimum}
+            combine |= {key: np.frompyfunc(f, 2, 1, identity=None) for key, f in extremes.items()}
         initial = identity_of(function, self.info.dtype)
         with np.errstate(all="ignore"):
             result = combine[function].reduce(x, self.axes.data, keepdims=True, initial=initial)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from ...dialects.builder import Tensor, positive_axis
 from ...dialects.control import Iteration
@@ -16,7 +17,13 @@ from .node import Node, converts
 @converts("If")
 def branch(b: Builder, node: Node) -> Sequence[Tensor]:
     then, otherwise = node.get("then_branch"), node.get("else_branch")
-    results = b.branch(node[0], lambda: node.inline(then, ()), lambda: node.inline(otherwise, ()))
+    try:
+        results = b.branch(node[0], *(partial(node.inline, side, ()) for side in (then, otherwise)))
+    except Error:
+        if not b.is_data(node[0]):
+            # Once the condition is known, only one branch has to fit the shapes.
+            node.known(0)
+        raise
     return [b.copy(x) for x in results]
 
 

@@ -1,13 +1,17 @@
-"""RNN, GRU and LSTM, unrolled over a sequence whose length is known at compile time."""
+"""RNN, GRU and LSTM."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from ...dialects.builder import Tensor
 from ...dialects.layers import Builder
-from ...errors import Error, UnsupportedError
+from ...dialects.scalar import Scalar
+from ...errors import Error
+from ..operators import activations
+from ..operators.recurrent import over_time, stack
 from .node import Node, converts
 
 Activation = Callable[[Tensor], Tensor]
@@ -70,41 +74,59 @@ _KINDS = {
 """The step, the default activations, and how many tensors the state has."""
 
 
-def _activation(b: Builder, name: str) -> Activation:
-    known: dict[str, Activation] = {
+def _affine(x: Scalar, alpha: float, beta: float) -> Scalar:
+    return alpha * x + beta
+
+
+def _scaled_tanh(x: Scalar, alpha: float, beta: float) -> Scalar:
+    return alpha * (beta * x).apply("tanh")
+
+
+_OPTIONAL: dict[str, tuple[Callable[..., Scalar], tuple[float, ...]]] = {
+    "affine": (_affine, (1, 0)),
+    "elu": (activations.elu, (1,)),
+    "hardsigmoid": (activations.hard_sigmoid, (0.2, 0.5)),
+    "leakyrelu": (activations.leaky_relu, (0.01,)),
+    "scaledtanh": (_scaled_tanh, (1, 1)),
+    "softplus": (activations.softplus, ()),
+    "softsign": (activations.softsign, ()),
+    "thresholdedrelu": (activations.thresholded_relu, (1,)),
+}
+"""Each with its default alpha and beta, as far as it has them."""
+
+
+def _activations(b: Builder, node: Node, names: Sequence[str]) -> Iterator[Activation]:
+    """Each takes the next alpha and the next beta of the node, if it needs them."""
+    usual: dict[str, Activation] = {
         "relu": b.relu,
         "sigmoid": b.sigmoid,
         "tanh": lambda x: x.apply("tanh"),
     }
-    if name.lower() not in known:
-        raise UnsupportedError(f"the activation {name!r} is not supported")
-    return known[name.lower()]
+    given = [iter(node.get(f"activation_{key}", ())) for key in ("alpha", "beta")]
+    for name in map(str.lower, names):
+        if name in usual:
+            yield usual[name]
+        elif name in _OPTIONAL:
+            function, defaults = _OPTIONAL[name]
+            settings = dict(zip(("alpha", "beta"), map(next, given, defaults)))
+            yield partial(b.map, partial(function, **settings))
+        else:
+            raise Error(f"{name!r} is not an activation")
 
 
-def _unroll(cell: _Cell, x: Tensor, state: list[Tensor], backwards: bool) -> list[Tensor]:
+def _run(cell: _Cell, x: Tensor, state: list[Tensor], backwards: bool) -> list[Tensor]:
     """All hidden values, then the last state. ``x`` is ordered time, batch, features."""
-    b, node, steps = cell.b, cell.node, x.shape[0]
-    if not isinstance(steps, int) or steps == 0:
-        raise UnsupportedError(f"the sequence needs a fixed, positive length, not {steps}")
+    b, node = cell.b, cell.node
     given, weights = x @ b.transpose(cell.own(1), (1, 0)), b.transpose(cell.own(2), (1, 0))
     bias = b.full(weights.shape[1:], 0, x.dtype)
     if node.optional(3) is not None:
         input_bias, bias = cell.gates(cell.own(3), 2)
         given = given + input_bias
-    hidden: dict[int, Tensor] = {}
-    for step in range(steps)[:: -1 if backwards else 1]:
-        new = _KINDS[node.kind][0](cell, b.gather(given, b.constant(step)), weights, bias, state)
-        hidden[step] = new[0]
-        if node.optional(4) is not None:
-            live = b.along(node[4], 0, 2) > step
-            hidden[step] = live.select(new[0], 0)
-            new = [live.select(fresh, old) for fresh, old in zip(new, state)]
-        state = new
-    return [_stack(b, [hidden[step] for step in range(steps)], 0), *state]
 
+    def step(row: Tensor, old: Sequence[Tensor]) -> Sequence[Tensor]:
+        return _KINDS[node.kind][0](cell, row, weights, bias, old)
 
-def _stack(b: Builder, parts: Sequence[Tensor], axis: int) -> Tensor:
-    return b.concat([b.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in parts], axis)
+    return over_time(b, step, given, state, backwards, node.optional(4))
 
 
 @converts(*_KINDS)
@@ -117,19 +139,19 @@ def recurrent(b: Builder, node: Node) -> Sequence[Tensor]:
     if node.get("direction") not in ways:
         raise Error(f"{node.get('direction')!r} is not a direction")
     x, (_, defaults, states) = swapped(node[0]), _KINDS[node.kind]
-    names = node.get("activations") or defaults * 2
+    functions = list(_activations(b, node, node.get("activations") or defaults * 2))
     runs: list[list[Tensor]] = []
     for direction, backwards in enumerate(ways[node.get("direction")]):
-        chosen = names[direction * len(defaults) :][: len(defaults)]
-        cell = _Cell(b, node, direction, [_activation(b, name) for name in chosen])
+        chosen = functions[direction * len(defaults) :][: len(defaults)]
+        cell = _Cell(b, node, direction, chosen)
         state = [
             b.full((x.shape[1], node[2].shape[2]), 0, x.dtype)
             if node.optional(position) is None
             else b.gather(swapped(node[position]), b.constant(direction))
             for position in range(5, 5 + states)
         ]
-        runs.append(_unroll(cell, x, state, backwards))
+        runs.append(_run(cell, x, state, backwards))
     hidden, *last = zip(*runs)
-    y = _stack(b, hidden, 1)
+    y = stack(b, hidden, 1)
     y = b.transpose(y, (2, 0, 1, 3)) if node.get("layout") else y
-    return y, *(swapped(_stack(b, parts, 0)) for parts in last)
+    return y, *(swapped(stack(b, parts, 0)) for parts in last)

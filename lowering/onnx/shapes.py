@@ -31,6 +31,8 @@ def constant_of_shape(b: Builder, node: Node) -> Tensor:
 
 @converts("Range")
 def arange(b: Builder, node: Node) -> Tensor:
+    if any(map(node.is_data, range(3))):
+        return shapes.arange_of_data(b, *node.operands)
     start, limit = (node.known(position, symbolic=True).item() for position in (0, 1))
     return shapes.arange(b, node[0], start, limit, node.known(2).item())
 
@@ -101,7 +103,9 @@ def split(b: Builder, node: Node) -> Sequence[Tensor]:
 @converts("Slice")
 def slice_(b: Builder, node: Node) -> Tensor:
     x = node[0]
-    starts, ends = node.setting("starts", 1, symbolic=True), node.setting("ends", 2, symbolic=True)
+    starts, ends = (
+        map(node.get, ("starts", "ends")) if node.opset < 10 else map(node.positions, (1, 2))
+    )
     axes = node.setting("axes", 3) or range(len(starts))
     steps = node.setting("steps", 4) or [1] * len(starts)
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):

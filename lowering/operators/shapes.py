@@ -28,6 +28,20 @@ def arange(b: Builder, first: Tensor, start: Any, limit: Any, step: Any) -> Tens
     return b.convert(steps, dtype)
 
 
+def arange_of_data(b: Builder, *bounds: Tensor) -> Tensor:
+    """From a start, a limit and a step that only a run can tell."""
+    dtype = bounds[0].dtype
+    wide = dtype.compute if dtype.is_float else "i64"
+    start, limit, step = (b.reshape(b.convert(x, wide), ()) for x in bounds)
+    span = limit - start
+    count = (span / step).apply("ceil")
+    if not dtype.is_float:
+        count = count + b.cast((count * step).ne(span) & (span > 0).eq(step > 0), wide)
+    # A step of zero asks for a size that cannot be.
+    (size,) = b.measure(b.cast(step.eq(0).select(-1, count.max(0).min(2**30)), "i64"))
+    return b.convert(start + b.arange(size, wide) * step, dtype)
+
+
 def reshape(b: Builder, x: Tensor, dims: Sequence[Dim], zero_copies: bool) -> Tensor:
     """With ``zero_copies``, a 0 stands for the size that ``x`` has on that axis."""
     if zero_copies:
@@ -51,9 +65,11 @@ def unsqueeze(b: Builder, x: Tensor, axes: Sequence[int]) -> Tensor:
     return b.reshape(x, dims)
 
 
-def _clamped(position: Dim, extent: Dim, least: Dim, greatest: Dim) -> Dim:
+def _clamped(b: Builder, position: Dim, extent: Dim, least: Dim, greatest: Dim) -> Dim:
     if expr.upper(position) < 0:
         position = position + extent
+    elif expr.lower(position) < 0 and b.is_late(position):
+        position = position + extent * expr.minimum(expr.maximum(-position, 0), 1)
     elif expr.lower(position) < 0:
         raise UnsupportedError(f"the bound {position} counts from either end, by the sizes given")
     return expr.minimum(expr.maximum(position, least), greatest)
@@ -65,7 +81,7 @@ def slice_between(b: Builder, x: Tensor, axis: int, start: Dim, end: Dim, step: 
     if step == 0:
         raise Error("a step is zero")
     last = extent if step > 0 else extent - 1
-    start, end = _clamped(start, extent, 0, last), _clamped(end, extent, -(step < 0), last)
+    start, end = _clamped(b, start, extent, 0, last), _clamped(b, end, extent, -(step < 0), last)
     count = expr.ceil_div(expr.maximum(end - start if step > 0 else start - end, 0), abs(step))
     step = step if expr.upper(count) > 1 else 1
     return b.slice(x, axis, 0 if count == 0 else start, count, step)
