@@ -17,6 +17,7 @@ from .dialects import nn
 from .dialects.conforming import DECIDING_ELEMENTS
 from .dialects.interpreter import port
 from .dialects.layout import Layout
+from .dialects.nn.flow import late_symbols, symbols_of
 from .errors import Error
 from .lowering.converters import ValueNeeded
 from .runtime import expr
@@ -195,6 +196,9 @@ def _measure(build: Callable[[Dims], ModuleOp], dims: Dims) -> int | None:
     except Error:
         return None
     tensors = {nn.info(value) for op in graph.body.block.ops for value in op.results}
+    # What a run sizes is allocated then.
+    late = late_symbols(graph)
+    tensors = {tensor for tensor in tensors if late.isdisjoint(symbols_of(tensor.shape))}
     # A window that is larger than a small input leaves a negative size.
     extents = {n for tensor in tensors for n in tensor.shape if expr.lower(n) < 0}
     if any(size < 0 for n in extents for size in _at_corners(n)):

@@ -124,9 +124,14 @@ class Interpreter:
         return operands
 
     def call(self, op: nn.CallOp, operands: Sequence[Array], sizes: dict[str, int]) -> list[Array]:
+        return self._run_block(self.piece(op).body.block, operands, sizes, {})
+
+    def piece(self, op: nn.CallOp) -> nn.GraphOp:
         module = self._graph.parent_op()
-        assert isinstance(module, ModuleOp)
-        return self._run_block(nn.graphs(module)[op.piece.data].body.block, operands, sizes, {})
+        pieces = nn.graphs(module) if isinstance(module, ModuleOp) else []
+        if not 0 <= op.piece.data < len(pieces):
+            raise Error(f"invalid module: there is no piece {op.piece.data} to call")
+        return pieces[op.piece.data]
 
 
 def _flow(

@@ -18,12 +18,12 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ..dialects import buf, nn, ocl
 from ..dialects.interpreter import port
-from ..dialects.nn.flow import read_by, symbols_of, yielded
-from ..dialects.plain_op import origin
+from ..dialects.nn.flow import late_symbols, read_by, symbols_of, yielded
 from ..errors import Error
 from ..runtime import expr, steps
 from ..runtime.expr import Dim, Var
 from ..runtime.plan import Address, Flow, Node, Piece, Plan
+from .flow_report import Wiring
 
 _LARGEST_RESERVED = 16 << 20
 
@@ -33,10 +33,9 @@ Export = Callable[[ocl.ProgramOp, Mapping[SSAValue, Address]], Plan]
 
 def export_flow(host: nn.HostOp, programs: Sequence[ocl.ProgramOp], export: Export) -> Plan:
     ops = list(host.body.block.ops)
-    flows = [op for op in host.walk() if isinstance(op, nn.FlowOp)]
     for call in (op for op in host.walk() if isinstance(op, nn.CallOp)):
         _require_callable(call, programs)
-    joined = _Joined(symbols_of([symbol for op in flows for symbol in op.defined]))
+    joined = _Joined(late_symbols(host))
     for program in programs:
         joined.add(program, export)
     states = [op for op in ops if isinstance(op, nn.StateOp)]
@@ -47,7 +46,7 @@ def export_flow(host: nn.HostOp, programs: Sequence[ocl.ProgramOp], export: Expo
         [*arguments, *(op.result for op in states)],
         [*output.values, *(assigned.get(op.key.data, op.result) for op in states)],
     )
-    plans = joined.plans
+    plans, wiring = joined.plans, Wiring(host, programs, joined.pieces, joined.nodes)
     return Plan(
         programs=[source for plan in plans for source in plan.programs],
         inputs=list(map(port, host.inputs.data, map(nn.info, arguments))),
@@ -56,17 +55,17 @@ def export_flow(host: nn.HostOp, programs: Sequence[ocl.ProgramOp], export: Expo
         state={
             op.key.data: nn.info(op.result).physical.pack(op.initial.data.array) for op in states
         },
-        nodes=joined.nodes,
+        nodes=wiring.nodes,
         launches=(),
         arena_bytes=joined.arena_bytes,
         counter_bytes=max((plan.counter_bytes for plan in plans), default=0),
         checked=joined.checked,
-        summary={**joined.summary(), "flow": list(map(_report, flows))},
+        summary={**joined.summary(), **wiring.summary},
         flow=Flow(body, tuple(joined.pieces)),
     )
 
 
-def _roots(program: ocl.ProgramOp, kind: type[buf.RootOp]) -> list[SSAValue]:
+def _roots(program: ocl.ProgramOp | buf.ProgramOp, kind: type[buf.RootOp]) -> list[SSAValue]:
     return [op.result for op in program.body.block.ops if isinstance(op, kind)]
 
 
@@ -78,16 +77,6 @@ def _require_callable(call: nn.CallOp, programs: Sequence[ocl.ProgramOp]) -> Non
         taken = [port("", buf.held(memory)) for memory in _roots(programs[number], kind)]
         if [port("", nn.info(value)) for value in values] != taken:
             raise Error(f"invalid module: a call does not have the types of piece {number}")
-
-
-def _report(op: nn.FlowOp) -> dict[str, Any]:
-    return {
-        "name": op.label,
-        "kind": op.name.removeprefix("nn."),
-        "original_names": list(origin(op)),
-        "sizes": list(map(repr, op.defined)),
-        "pieces": [call.piece.data for call in op.walk() if isinstance(call, nn.CallOp)],
-    }
 
 
 class _Joined:
@@ -104,9 +93,8 @@ class _Joined:
         self.checked: list[str] = []
 
     def add(self, program: ocl.ProgramOp, export: Export) -> None:
-        ports = [*_roots(program, buf.InputOp), *_roots(program, buf.OutputOp)]
-        starts = {memory: Address("input", number, 0) for number, memory in enumerate(ports)}
-        scratch, arena_bytes = self._place(program, starts)
+        memory = PieceMemory(program, self._late)
+        starts, arena_bytes = memory.starts, memory.arena_bytes
         for words in _roots(program, ocl.FaultsOp):
             starts[words] = Address("faults", 0, 4 * len(self.checked))
         plan, number, first = export(program, starts), len(self.pieces), len(self.nodes)
@@ -122,7 +110,7 @@ class _Joined:
         )
         used = symbols_of([n for launch in plan.launches for n in (launch.tiles, *launch.sizes)])
         symbols, nodes = tuple(sorted(var.name for var in used)), range(first, len(self.nodes))
-        self.pieces.append(Piece(tuple(plan.launches), nodes, symbols, tuple(scratch)))
+        self.pieces.append(Piece(tuple(plan.launches), nodes, symbols, tuple(memory.scratch)))
         self.plans.append(plan)
         self.checked += plan.checked
         self._launches += len(plan.launches)
@@ -144,32 +132,32 @@ class _Joined:
         self._names.add(name)
         return name
 
-    def _place(
-        self, program: ocl.ProgramOp, starts: dict[SSAValue, Address]
-    ) -> tuple[list[Dim], int]:
-        """Give each allocation its address. Gives the sizes of the scratch and of the arena."""
+
+class PieceMemory:
+    """Where the ports and the allocations of a piece lie."""
+
+    def __init__(self, program: ocl.ProgramOp | buf.ProgramOp, late: set[Var]) -> None:
+        ports = [*_roots(program, buf.InputOp), *_roots(program, buf.OutputOp)]
+        self.starts = {memory: Address("input", number, 0) for number, memory in enumerate(ports)}
+        self.scratch: list[Dim] = []
         by_offset: dict[int, list[SSAValue]] = {}
         for op in program.body.block.ops:
             if isinstance(op, buf.AllocOp):
                 by_offset.setdefault(op.offset.data if op.offset else 0, []).append(op.result)
-        scratch: list[Dim] = []
-        ports, gaps, end = len(starts), 0, 0
+        gaps = end = 0
         for offset, sharers in sorted(by_offset.items()):
             tensors = list(map(buf.held, sharers))
-            if any(map(self._is_elastic, tensors)):
-                starts |= dict.fromkeys(sharers, Address("input", ports + len(scratch), 0))
+            if any(x.bytes > _LARGEST_RESERVED and late & symbols_of(x.shape) for x in tensors):
+                start = Address("input", len(ports) + len(self.scratch), 0)
                 sizes = (x.physical.size(x.shape) * x.dtype.size for x in tensors)
-                scratch.append(reduce(expr.maximum, sizes))
+                self.scratch.append(reduce(expr.maximum, sizes))
             else:
                 gaps += max(offset - end, 0)
-                starts |= dict.fromkeys(sharers, Address("arena", 0, offset - gaps))
+                start = Address("arena", 0, offset - gaps)
                 size = math.ceil(max(x.bytes for x in tensors) / buf.ALIGNMENT) * buf.ALIGNMENT
                 end = max(end, offset + size)
-        return scratch, end - gaps
-
-    def _is_elastic(self, tensor: nn.TensorInfo) -> bool:
-        varies = not self._late.isdisjoint(symbols_of(tensor.shape))
-        return varies and tensor.bytes > _LARGEST_RESERVED
+            self.starts |= dict.fromkeys(sharers, start)
+        self.arena_bytes = end - gaps
 
 
 class _Steps:

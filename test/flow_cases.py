@@ -161,7 +161,8 @@ CASES = {
         {"T": range(1, 10)},
     ),
     "a scan of opset 8": Case(
-        """(int64[3] lengths, float[3, 2] h0, float[3, 4, 2] x) => (float[3, 2] h, float[3, 4, 2] y) {
+        """(int64[3] lengths, float[3, 2] h0, float[3, 4, 2] x)
+          => (float[3, 2] h, float[3, 4, 2] y) {
           h, y = Scan(lengths, h0, x) <num_scan_inputs = 1,
             body = g (float[2] s, float[2] p) => (float[2] t, float[2] u) {
               t = Add(s, p)  u = Mul(t, p) }> }""",
@@ -214,7 +215,8 @@ CASES = {
         ],
     ),
     "a detector's post-processing": Case(
-        """(float[100, 4] boxes, float[100] scores) => (float[?, 4] kept, float[?] best, int64[?] rank) {
+        """(float[100, 4] boxes, float[100] scores)
+          => (float[?, 4] kept, float[?] best, int64[?] rank) {
           m = Greater(scores, half)  at = NonZero(m)  flat = Squeeze(at, v0)
           s = Gather(scores, flat)  b = Gather(boxes, flat)
           n = Shape(s)  both = Concat<axis = 0>(n, twenty)  k = ReduceMin(both)
@@ -241,7 +243,8 @@ CASES = {
     "a long GRU with other activations": Case(
         """(float[20, 2, 4] x) => (float[20, 1, 2, 5] y, float[1, 2, 5] h) {
           y, h = GRU<hidden_size = 5, direction = "reverse", activation_alpha = [0.3, 0.8],
-            activation_beta = [0.4, 0.7], activations = ["HardSigmoid", "ScaledTanh"]>(x, w, r) }""",
+            activation_beta = [0.4, 0.7],
+            activations = ["HardSigmoid", "ScaledTanh"]>(x, w, r) }""",
         [{"x": normal(20, 2, 4)}],
         weights={"w": normal(1, 15, 4), "r": normal(1, 15, 5, scale=0.5)},
     ),

@@ -106,7 +106,7 @@ def random_inputs(module: ModuleOp, ports: Sequence[Port], seed: int) -> dict[st
     generator = np.random.default_rng(seed)
     arguments = {
         name: argument
-        for graph in nn.graphs(module)
+        for graph in nn.networks(module)
         for name, argument in zip(graph.inputs.data, graph.body.block.args)
     }
 

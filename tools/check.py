@@ -8,11 +8,14 @@ If one is wrong, a second run looks for a node that overwrote its operands in be
 If all nodes are right and the outputs are not, the program itself is at fault. The interpreter
 then runs the graph after each pass, and the first pass to change the outputs is named. Last,
 an ordinary run must be right too, since it may launch many nodes at once.
+
+In a model with control flow, each straight piece is checked in this way on what the interpreter
+passes to it in its first and its last call.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -22,16 +25,25 @@ from xdsl.ir import OpResult, SSAValue
 
 from ..dialects import buf, nn
 from ..dialects.interpreter import Interpreter
+from ..dialects.nn.flow import late_symbols
 from ..dialects.plain_op import origin, own_name
 from ..errors import Error
 from ..lowering import pipeline
+from ..lowering.export_flow import PieceMemory
 from ..model import Model
+from ..runtime import expr
 from ..runtime.dtypes import Array, raw_bytes
+from ..runtime.executable import Launches
 from ..runtime.plan import Node
+from ..transforms.outline_flow import OutlineFlow
 from .comparison import Difference, Value, compare, first_departure, tolerance_for
 from .host_memory import HostMemory, dirty, ops_of
 from .terminal import say, table
 from .workload import Workload
+
+_TOO_LATE = ("buffer", "kernel")
+_Call = tuple[int, Mapping[str, Array], Mapping[str, int]]
+"""The number of a piece, its inputs, and the value of each symbol."""
 
 
 @dataclass(frozen=True)
@@ -76,22 +88,27 @@ class _Run:
 
 
 def check(workload: Workload, tolerance: float | None = None) -> Verdict:
-    graphs = nn.graphs(workload.module)
-    if len(graphs) != 1:
+    if len(nn.networks(workload.module)) != 1 or pipeline.stage_of(workload.module) in _TOO_LATE:
         raise Error("the reference needs a model, or one graph from before the buffer stage")
     module = workload.lower("buffer")
     if tolerance is None:
         tolerance = _default_tolerance(workload.module, nn.module_precision(module))
     reference = _interpret(workload.module, workload.inputs)
     with workload.compile(module) as model:
-        device = _Device(model, buf.programs(module)[0], workload.inputs)
-        run, fault = device.check(tolerance)
-        whole = _Run(results=device.run_whole())
+        if nn.host_of(module):
+            fault = _check_pieces(workload, model, module, tolerance)
+            results = model.run(workload.inputs)
+            run = whole = _Run(results=results | {_state(k): x for k, x in model.state.items()})
+        else:
+            device = _Device(model, buf.programs(module)[0], workload.inputs)
+            run, fault = device.check(tolerance)
+            whole = _Run(results=device.run_whole())
+        nodes = len(model.executable.plan.nodes)
     if fault is None and any(d.exceeds(tolerance) for d in run.differences(reference).values()):
         fault = _blame_pass(workload, reference, run, tolerance)
     cause = "the nodes are right one at a time, but not when they are launched together"
     fault = fault or whole.fault(reference, run, tolerance, cause)
-    return Verdict(tolerance, len(device.launches), whole.differences(reference), fault)
+    return Verdict(tolerance, nodes, whole.differences(reference), fault)
 
 
 def show(verdict: Verdict) -> None:
@@ -121,7 +138,7 @@ def _state(key: str) -> str:
 
 
 def _interpret(module: ModuleOp, inputs: Mapping[str, Array]) -> _Run:
-    (graph,) = nn.graphs(module)
+    (graph,) = nn.networks(module)
     recorded: dict[SSAValue, Value] = {}
 
     def known(values: Iterable[SSAValue]) -> list[Value]:
@@ -164,10 +181,16 @@ def _blame_pass(workload: Workload, reference: _Run, run: _Run, tolerance: float
 class _Device:
     """Runs a model node by node, and reads any view of its program back from the device."""
 
-    def __init__(self, model: Model, program: buf.ProgramOp, inputs: Mapping[str, Array]) -> None:
+    def __init__(
+        self,
+        model: Model,
+        program: buf.ProgramOp,
+        inputs: Mapping[str, Array],
+        sizes: Mapping[str, int] | None = None,
+    ) -> None:
         self._model, self._executable = model, model.executable
         self.launches = {op.label.data: op for op in ops_of(program, buf.LaunchOp)}
-        self._copies, self._fetched = HostMemory(program, inputs), HostMemory(program, inputs)
+        self._copies, self._fetched = (HostMemory(program, inputs, sizes) for _ in range(2))
         self._ports = [*ops_of(program, buf.InputOp), *ops_of(program, buf.OutputOp)]
         self._homes: dict[buf.RootOp, tuple[cl.Buffer, int]] = {
             op: (self._executable.allocate(self._copies.root(op).nbytes), 0) for op in self._ports
@@ -279,6 +302,57 @@ class _Device:
             buffer, offset = self._homes[buf.Place.of(value).root]
             cl.enqueue_copy(self._model.queue, raw_bytes(memory), buffer, src_offset=offset)
         return np.asarray(memory[addresses])
+
+
+class _Piece(_Device):
+    """One call of a piece of a model with control flow."""
+
+    def __init__(self, model: Model, module: ModuleOp, call: _Call) -> None:
+        number, inputs, sizes = call
+        program, plan = buf.programs(module)[number], model.executable.plan
+        super().__init__(model, program, inputs, sizes)
+        assert plan.flow is not None
+        self._nodes = [plan.nodes[n] for n in plan.flow.pieces[number].nodes]
+        self.launches = dict(zip((n.report["name"] for n in self._nodes), self.launches.values()))
+        memory = PieceMemory(program, late_symbols(module))
+        scratch = (self._executable.allocate(expr.evaluate(n, sizes)) for n in memory.scratch)
+        self._places = [*(self._homes[op] for op in self._ports), *((x, 0) for x in scratch)]
+        for op in ops_of(program, buf.AllocOp):
+            start = memory.starts[op.result]
+            own = self._executable.memory("arena"), start.offset
+            self._homes[op] = own if start.region == "arena" else self._places[start.number]
+
+    def _run(self, after: Callable[[Node, buf.LaunchOp], None]) -> None:
+        self._prepare()
+        for node in self._nodes:
+            launches = Launches(self._executable, node.launches)
+            launches.bind(self._places, self._copies.sizes)
+            launches.enqueue(self._model.queue)
+            after(node, self.launches[node.report["name"]])
+
+
+class _Recorder(Interpreter):
+    def __init__(self, host: nn.NetworkOp) -> None:
+        super().__init__(host)
+        self.calls: dict[int, list[_Call]] = {}
+
+    def call(self, op: nn.CallOp, operands: Sequence[Array], sizes: dict[str, int]) -> list[Array]:
+        packed = (nn.info(value).physical.pack(x) for value, x in zip(op.operands, operands))
+        inputs = dict(zip(self.piece(op).inputs.data, packed))
+        self.calls.setdefault(op.piece.data, [])[1:] = [(op.piece.data, inputs, dict(sizes))]
+        return super().call(op, operands, sizes)
+
+
+def _check_pieces(
+    workload: Workload, model: Model, module: ModuleOp, tolerance: float
+) -> Fault | None:
+    outlined = workload.lower(pipeline.stage_of(workload.module))
+    OutlineFlow().apply(pipeline.new_context(), outlined)
+    recorder = _Recorder(nn.networks(outlined)[0])
+    recorder.run(workload.inputs)
+    calls = (call for piece in recorder.calls.values() for call in piece)
+    faults = (_Piece(model, module, call).check(tolerance)[1] for call in calls)
+    return next(filter(None, faults), None)
 
 
 def _fault(node: Node, cause: str, difference: Difference) -> Fault:

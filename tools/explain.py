@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -29,31 +29,34 @@ def describe(workload: Workload, timed: bool) -> dict[str, Any]:
     sources = {key: print_kernels([kernel], sm) for key, kernel in ocl.kernels(module).items()}
     return {
         "model": workload.name,
-        "inputs": _ports(module, buf.InputOp, plan.inputs),
-        "outputs": _ports(module, buf.OutputOp, plan.outputs),
+        "inputs": _ports(plan.inputs, report.get("readers") or _users(module, buf.InputOp)),
+        "outputs": _ports(plan.outputs, report.get("writers") or _users(module, buf.OutputOp)),
         **report,
         "sources": sources,
     }
 
 
-def _ports(
-    module: ModuleOp, kind: type[buf.InputOp | buf.OutputOp], ports: Sequence[Port]
-) -> list[dict[str, Any]]:
-    """Each input or output, with the nodes that read or write it."""
-    users: dict[str, dict[str, None]] = {port.name: {} for port in ports}
-    for node in (op for op in ocl.programs(module)[0].walk() if isinstance(op, ocl.NodeOp)):
-        for memory in (memory for op in node.walk() for memory in op.operands):
+def _users(module: ModuleOp, kind: type[buf.InputOp | buf.OutputOp]) -> dict[str, list[str]]:
+    """For each input or output of a straight model, the nodes that read or write it."""
+    users: dict[str, list[str]] = {}
+    for node in (op for op in module.walk() if isinstance(op, ocl.NodeOp)):
+        for memory in dict.fromkeys(memory for op in node.walk() for memory in op.operands):
             if isinstance(memory.owner, kind):
-                users[memory.owner.key.data][node.label.data] = None
+                users.setdefault(memory.owner.key.data, []).append(node.label.data)
+    return users
+
+
+def _ports(ports: Sequence[Port], users: Mapping[str, list[str]]) -> list[dict[str, Any]]:
     return [
-        {"name": port.name, "type": f"{port.type}{list(port.shape)}", "nodes": [*users[port.name]]}
-        for port in ports
+        {"name": p.name, "type": f"{p.type}{list(p.shape)}", "nodes": users.get(p.name, [])}
+        for p in ports
     ]
 
 
 def as_table(report: dict[str, Any], plain: bool) -> str:
     nodes: list[dict[str, Any]] = report["nodes"]
     fields = ("name", "kind", "implementation", "shape", "layout", "precision")
+    fields += ("piece",) * ("flow" in report)
     timed = any("time_us" in node for node in nodes)
 
     def row(number: int, node: dict[str, Any]) -> list[object]:
@@ -65,6 +68,9 @@ def as_table(report: dict[str, Any], plain: bool) -> str:
 
     columns = [">#", "node", *fields[1:], ">launch", *[">time (us)"] * timed, "source nodes"]
     parts = [table(columns, (row(*entry) for entry in enumerate(nodes)), plain)]
+    if flow := report.get("flow"):
+        ops = ([op["name"], op["kind"], ", ".join(op["sizes"]), op["pieces"] or ""] for op in flow)
+        parts.append(table(["on the host", "kind", "defines", "runs pieces"], ops, plain))
     if copies := [[node["name"], node["reason"]] for node in nodes if "reason" in node]:
         parts.append(table(["copy", "why it remains"], copies, plain))
     buffers: list[dict[str, Any]] = report["buffers"]

@@ -38,11 +38,20 @@ def dirty(size: int) -> Array:
 class HostMemory:
     """For one run. Each root has an array of its own, and what is not given starts dirty."""
 
-    def __init__(self, program: buf.ProgramOp, inputs: Mapping[str, object]) -> None:
+    def __init__(
+        self,
+        program: buf.ProgramOp,
+        inputs: Mapping[str, object],
+        sizes: Mapping[str, int] | None = None,
+    ) -> None:
+        """``sizes`` are for a piece of a model, whose inputs need not tell them."""
         passed = ops_of(program, buf.InputOp)
-        arrays, self.sizes = bind_inputs(
-            [port(op.key.data, buf.held(op.result)) for op in passed], inputs
-        )
+        ports = [port(op.key.data, buf.held(op.result)) for op in passed]
+        self.sizes: Mapping[str, int]
+        if sizes is None:
+            arrays, self.sizes = bind_inputs(ports, inputs)
+        else:
+            arrays, self.sizes = [np.asarray(inputs[each.name]) for each in ports], sizes
         self.roots: dict[buf.RootOp, Array] = {op: x.flatten() for op, x in zip(passed, arrays)}
 
     def root(self, op: buf.RootOp) -> Array:

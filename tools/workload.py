@@ -172,9 +172,11 @@ def _ports(module: ModuleOp) -> list[Port]:
     """The inputs of a module at any stage."""
     ports = [
         port_of(name, nn.info(argument))
-        for graph in nn.graphs(module)
+        for graph in nn.networks(module)
         for name, argument in zip(graph.inputs.data, graph.body.block.args)
     ]
+    if ports or nn.host_of(module):
+        return ports
     inputs = (op for op in module.walk() if isinstance(op, buf.InputOp))
     return ports + [port_of(op.key.data, buf.held(op.result)) for op in inputs]
 

@@ -21,6 +21,7 @@ from .graph import (
     is_disabled,
     module_precision,
     module_target,
+    networks,
 )
 from .group import Group
 from .movement import (
@@ -110,6 +111,7 @@ __all__ = [
     "is_disabled",
     "module_precision",
     "module_target",
+    "networks",
     "relayout",
     "retype",
 ]

@@ -208,6 +208,11 @@ def symbols_of(dims: Iterator[Dim] | Sequence[Dim]) -> set[Var]:
     return {var for dim in dims for var in expr.variables(dim)}
 
 
+def late_symbols(network: Operation) -> set[Var]:
+    """The symbols that a run defines."""
+    return symbols_of([n for op in network.walk() if isinstance(op, FlowOp) for n in op.defined])
+
+
 def has_flow(block: Block) -> bool:
     return any(isinstance(op, FlowOp) for op in block.ops)
 

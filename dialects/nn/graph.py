@@ -223,6 +223,11 @@ def host_of(module: ModuleOp) -> HostOp | None:
     return next((op for op in module.ops if isinstance(op, HostOp)), None)
 
 
+def networks(module: ModuleOp) -> Sequence[NetworkOp]:
+    """What a caller runs: the host if there is one, and otherwise the graphs."""
+    return [host] if (host := host_of(module)) else graphs(module)
+
+
 def module_target(module: ModuleOp) -> Target:
     attribute = module.attributes.get("nn.target")
     return attribute.data if isinstance(attribute, TargetAttr) else TARGETS["cpu"]

@@ -234,8 +234,10 @@ def test_large_data_never_specialises_a_model(device):
             y = ConstantOfShape (count)
         }"""
     )
-    with pytest.raises(clathe.UnsupportedError, match="'count' must be known at compile time"):
-        clathe.compile(source, device=device)
+    model = clathe.compile(source, device=device)
+    for most in (3, 7):
+        check(model, source, x=np.arange(100) % most)
+    assert model.compilations == 1
 
 
 def test_threads_share_one_compilation(device):

@@ -18,7 +18,6 @@ LEFT_OUT = re.compile(
 
 UNSUPPORTED_OPERATORS = re.compile(
     r"ai\.onnx\.ml\..*|Optional.*|.*Sequence(?<!ReverseSequence).*|String.*|Random.*|Bernoulli"
-    r"|Loop|Scan|LinearAttention|Compress|NonZero|NonMaxSuppression|Unique"
     r"|DFT|STFT|MelWeightMatrix|Det|DequantizePacked|ImageDecoder|RegexFullMatch|TfIdfVectorizer"
 )
 

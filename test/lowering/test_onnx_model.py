@@ -135,7 +135,7 @@ def test_external_data_that_cannot_be_found(tmp_path):
 
 def test_all_unsupported_operators_are_named_at_once():
     model = parse("""g (float[2] x, bool c) => (float[2] y) {
-        a = NonZero(x)  b = NonZero(x)  d = local.Outer(x)
+        a = RegexFullMatch(x)  b = RegexFullMatch(x)  d = local.Outer(x)
         y = If(c) <then_branch = t () => (float[2] e) { e = Det(x) },
                    else_branch = f () => (float[2] h) { h = Relu(x) }>
     }
@@ -143,7 +143,7 @@ def test_all_unsupported_operators_are_named_at_once():
     with pytest.raises(clathe.UnsupportedError) as raised:
         read_model(model)
     lines = str(raised.value).splitlines()[1:]
-    assert sorted(lines) == ["  Det: 'e'", "  NonZero: 'a', 'b'", "  local.Missing: 'z'"]
+    assert sorted(lines) == ["  Det: 'e'", "  RegexFullMatch: 'a', 'b'", "  local.Missing: 'z'"]
 
 
 @pytest.mark.parametrize(
@@ -285,5 +285,5 @@ def test_if_follows_a_condition_on_shapes():
     }""")
     assert interpret(model, {"x": np.ones(3)})["y"].tolist() == [-1, -1, -1]
     assert interpret(model, {"x": np.ones(2)})["y"].tolist() == [2, 2]
-    with pytest.raises(clathe.UnsupportedError, match="'long' must be known"):
-        graph_of(model, shapes={"n": range(1, 5)})
+    assert not nn.has_flow(graph_of(model, shapes={"n": range(3, 5)}).body.block)
+    assert nn.has_flow(graph_of(model, shapes={"n": range(1, 5)}).body.block)
