@@ -21,7 +21,7 @@ from ..runtime.dtypes import DType
 from ..runtime.expr import Dim, Dims, Var
 from ..runtime.sizes import UNBOUNDED
 from . import nn
-from .builder import CoreBuilder, Tensor
+from .builder import CoreBuilder, Operand, Tensor
 from .nn.flow import live_ops, symbols_of
 
 T = TypeVar("T")
@@ -45,6 +45,7 @@ class ControlBuilder(CoreBuilder):
         """The symbols that a run defines, numbered in order."""
         self._steps: list[Dim] = []
         """Of the loops whose bodies are being built."""
+        self._open = [self._entry]
         self._made = ChainMap[Hashable, Any]()
 
     def measure(self, x: Tensor, sizes: range = range(UNBOUNDED + 1)) -> Dims:
@@ -161,6 +162,13 @@ class ControlBuilder(CoreBuilder):
             return self.broadcast(self.constant(0, x.dtype), shape)
         return self.reshape(self.slice(x, axis, position, 1), shape)
 
+    def tensor(self, operand: Operand, like: DType | None = None) -> Tensor:
+        x = super().tensor(operand, like)
+        owner = x.value.owner
+        if (owner if isinstance(owner, Block) else owner.parent) not in self._open:
+            raise Error("a tensor of a branch or of a loop's body is used outside it")
+        return x
+
     def is_late(self, dim: Dim) -> bool:
         """Whether only a run can tell a dimension, even once the inputs' shapes are known."""
         return self._is_newer(dim, 0)
@@ -221,9 +229,11 @@ class ControlBuilder(CoreBuilder):
         outer = self._block, self._steps, self._made
         self._made = self._made.new_child()
         self._block, self._steps = Block(arg_types=arguments), [*self._steps, *steps]
+        self._open.append(self._block)
         try:
             yield self._block
         finally:
+            self._open.pop()
             self._block, self._steps, self._made = outer
 
 

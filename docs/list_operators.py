@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import onnx
 from clathe.lowering.onnx.importer import OPSETS, Library
-from clathe.lowering.onnx.node import CONVERTERS
+from clathe.lowering.onnx.node import CONVERTERS, VALUE_CONVERTERS
 
 PAGE = """\
 # ONNX operators
@@ -56,12 +56,13 @@ def listed(names: Iterable[str]) -> str:
 
 def page() -> str:
     families: dict[str, list[str]] = {}
-    for (domain, operator), converter in CONVERTERS.items():
+    converters = {**CONVERTERS, **VALUE_CONVERTERS}
+    for (domain, operator), converter in converters.items():
         name = f"{domain}.{operator}".removeprefix(".")
         families.setdefault(converter.__module__.rpartition(".")[2], []).append(name)
     schemas = onnx.defs.get_all_schemas_with_history()
     standard = {s.name for s in schemas if not s.domain and s.since_version <= OPSETS[-1]}
-    others = {name for name in standard if ("", name) not in CONVERTERS}
+    others = {name for name in standard if ("", name) not in converters}
     nodes = (onnx.helper.make_node(name, [], []) for name in others)
     missing = {node.op_type for node in Library(None, {"": OPSETS[-1]}, {}).unsupported(nodes)}
     return PAGE.format(

@@ -233,6 +233,38 @@ CASES = {
         ),
         weights={"twenty": np.array([20]), "twelve": np.array([12])},
     ),
+    "sequences whose items are known": Case(
+        """(float[5, 2] x, int64 at) => (float[?, 2] y, float[?, 2] one, int64 n, bool has) {
+          two = Squeeze(v2)  s = SplitToSequence(x, two)  m = Neg(x)  t = SequenceInsert(s, m, i1)
+          u = SequenceErase(t, i0)  o = Optional(u)  has = OptionalHasElement(o)
+          w = OptionalGetElement(o)  y = ConcatFromSequence<axis = 0>(w)
+          one = SequenceAt(w, at)  n = SequenceLength(w) }""",
+        _each("at", [0, 1, -1], x=normal(5, 2)),
+    ),
+    "a list that a loop appends to": Case(
+        """(float[N, 4] x) => (float[4, ?] y, float[?] z) {
+          rows = SplitToSequence<keepdims = 0>(x)  n = SequenceLength(rows)  none = SequenceEmpty()
+          s, t = Loop(n, yes, none, none)
+            <body = g (int64 i, bool c, seq(float[4]) a, seq(float[?]) b)
+            => (bool d, seq(float[4]) a2, seq(float[?]) b2) {
+              d = Identity(c)  r = SequenceAt(rows, i)  e = Exp(r)  a2 = SequenceInsert(a, e)
+              m = Greater(r, f0)  k = Compress(r, m)  b2 = SequenceInsert(b, k, i0) }>
+          y = ConcatFromSequence<axis = 1, new_axis = 1>(s)
+          z = ConcatFromSequence<axis = -1>(t) }""",
+        _each("x", [normal(5, 4), normal(1, 4), -abs(normal(2, 4))]),
+        {"N": range(1, 6)},
+    ),
+    "chunks through a map and a branch": Case(
+        """(float[2, N] x, bool c) => (float[2, ?] y) {
+          two = Squeeze(v2)  s = SplitToSequence<axis = 1>(x, two)
+          t = SequenceMap(s, half) <body = g (float[2, ?] a, float k) => (float[2, ?] b) {
+            p = Softmax(a)  b = Mul(p, k) }>
+          u = If(c) <then_branch = t () => (seq(float[2, ?]) q) { q = SequenceErase(t, i0) },
+                     else_branch = e () => (seq(float[2, ?]) r) { r = SequenceConstruct(x, x) }>
+          y = ConcatFromSequence<axis = 1>(u) }""",
+        [{"x": normal(2, n), "c": np.array(c)} for n, c in ((7, True), (4, True), (3, False))],
+        {"N": range(3, 8)},
+    ),
     "an LSTM over a sequence of any length": Case(
         """(float[T, 3, 4] x, int32[3] lengths) => (float[T, 2, 3, 5] y, float[2, 3, 5] h) {
           y, h = LSTM<hidden_size = 5, direction = "bidirectional">(x, w, r, b, lengths) }""",

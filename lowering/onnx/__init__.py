@@ -17,6 +17,7 @@ from . import (
     reductions,
     resizing,
     sampling,
+    sequences,
     shapes,
     signals,
     windows,
@@ -25,7 +26,17 @@ from .model import OnnxModel, read_model
 
 FAMILIES = (
     *(activations, arithmetic, attention, flow, indexing, linear, norms, optimisers),
-    *(microsoft, quantisation, recurrent, reductions, resizing, sampling, shapes, windows),
+    *(
+        microsoft,
+        quantisation,
+        recurrent,
+        reductions,
+        resizing,
+        sampling,
+        sequences,
+        shapes,
+        windows,
+    ),
     *(classical, randomness, signals),
 )
 

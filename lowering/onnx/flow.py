@@ -11,34 +11,48 @@ from ...dialects.layers import Builder
 from ...errors import Error
 from ...runtime import expr
 from ...runtime.expr import Dim
-from .node import Node, converts
+from ..operators.sequences import Crossing, Value
+from .node import Node, as_tensor, converts, converts_values
 
 
-@converts("If")
-def branch(b: Builder, node: Node) -> Sequence[Tensor]:
-    then, otherwise = node.get("then_branch"), node.get("else_branch")
-    try:
-        results = b.branch(node[0], *(partial(node.inline, side, ()) for side in (then, otherwise)))
-    except Error:
-        if not b.is_data(node[0]):
-            # Once the condition is known, only one branch has to fit the shapes.
-            node.known(0)
-        raise
-    return [b.copy(x) for x in results]
+@converts_values("If")
+def branch(b: Builder, node: Node) -> Sequence[Value]:
+    graphs, crossing = (node.get("then_branch"), node.get("else_branch")), Crossing(b)
+
+    def side(number: int) -> list[Tensor]:
+        return crossing.tensors(node.inline(graphs[number], ()))
+
+    if (known := b.known(node[0])) is not None:
+        results = node.inline(graphs[not known.item()], ())
+    else:
+        try:
+            build = partial(b.branch, node[0], partial(side, 0), partial(side, 1))
+            results = crossing.values(crossing.settled(build))
+        except Error:
+            if not b.is_data(node[0]):
+                # Once the condition is known, only one branch has to fit the shapes.
+                node.known(0)
+            raise
+    return [b.copy(x) if isinstance(x, Tensor) else x for x in results]
 
 
-@converts("Loop")
-def loop(b: Builder, node: Node) -> Sequence[Tensor]:
-    graph, condition = node.get("body"), node.optional(1)
-    initial = [node[position] for position in range(2, len(node.inputs))]
+@converts_values("Loop")
+def loop(b: Builder, node: Node) -> Sequence[Value]:
+    graph, crossing = node.get("body"), Crossing(b)
+    initial = [node[place] if x is None else x for place, x in enumerate(node.values[2:], 2)]
 
     def body(step: Dim, *carried: Tensor) -> Iteration:
         ranks = (len(value.type.tensor_type.shape.dim) for value in graph.input)
         counters = map(b.with_rank, (b.reshape(b.dimensions([step]), ()), b.constant(True)), ranks)
-        proceed, *made = node.inline(graph, [*counters, *carried])
-        return Iteration(made[: len(carried)], made[len(carried) :], proceed)
+        proceed, *made = node.inline(graph, [*counters, *crossing.values(carried)])
+        rows = list(map(as_tensor, made[len(initial) :]))
+        return Iteration(crossing.tensors(made[: len(initial)]), rows, as_tensor(proceed))
 
-    return b.loop(body, initial, count=node.optional(0), condition=condition)
+    def build() -> list[Tensor]:
+        count, condition = node.optional(0), node.optional(1)
+        return b.loop(body, crossing.tensors(initial), count=count, condition=condition)
+
+    return crossing.values(crossing.settled(build))
 
 
 def _flipped(b: Builder, x: Tensor, axis: int) -> Tensor:
@@ -68,7 +82,7 @@ def _scanned(
             b.row(x, count - 1 - step if backward else step, axis)
             for x, axis, backward in zip(sequences, axes, backwards, strict=True)
         ]
-        made = node.inline(node.get("body"), [*carried, *rows])
+        made = list(map(as_tensor, node.inline(node.get("body"), [*carried, *rows])))
         return Iteration(made[: len(carried)], made[len(carried) :])
 
     return b.loop(body, state, count=count)

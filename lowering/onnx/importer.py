@@ -21,13 +21,12 @@ from ...errors import Error, UnsupportedError
 from ...runtime.dtypes import Array
 from ...runtime.files import ModelFiles
 from ..converters import blamed_on, distinct
-from .node import CONVERTERS, FOREIGN_SCHEMAS, Node
+from ..operators.sequences import Value
+from .node import CONVERTERS, FOREIGN_SCHEMAS, VALUE_CONVERTERS, Node, as_tensor
 from .reading import ELEMENT_CODES, read_initializers, read_sparse, read_tensor
 
 OPSETS = range(7, 30)
 """The versions of the default domain whose meanings the converters follow."""
-_NOT_INLINED = ("Bernoulli", "SequenceMap")
-"""Their definitions need random numbers or sequences."""
 
 
 def node_name(node: onnx.NodeProto) -> str:
@@ -52,7 +51,9 @@ def _schema(operator: str, domain: str, opset: int) -> Any:
     except onnx.defs.SchemaError:
         return None
     defined = schema.has_function or schema.has_context_dependent_function
-    buildable = (domain, operator) in CONVERTERS or (defined and operator not in _NOT_INLINED)
+    buildable = (
+        defined or (domain, operator) in CONVERTERS or (domain, operator) in VALUE_CONVERTERS
+    )
     return schema if buildable and schema.since_version <= OPSETS[-1] else None
 
 
@@ -94,7 +95,7 @@ class Scope:
     builder: Builder
     library: Library
     opsets: dict[str, int]
-    values: ChainMap[str, Tensor | Array | None]
+    values: ChainMap[str, Value | Array | None]
     layouts: Mapping[str, str] = field(default_factory=dict[str, str])
     arguments: Mapping[str, onnx.AttributeProto] = field(default_factory=dict[str, Any])
     prefix: str | None = ""
@@ -102,6 +103,11 @@ class Scope:
     callers: tuple[str, ...] = ()
 
     def tensor(self, name: str) -> Tensor:
+        if not isinstance(value := self.value(name), Tensor):
+            raise UnsupportedError(f"{name!r} is a sequence or an optional, and cannot be returned")
+        return value
+
+    def value(self, name: str) -> Value:
         if (value := self._lookup(name)) is None:
             raise Error(f"nothing defines {name!r} before it is used")
         return value
@@ -117,7 +123,7 @@ class Scope:
                     if name and result is not None:
                         self._define(name, result)
 
-    def inline(self, graph: onnx.GraphProto, inputs: Sequence[Tensor]) -> list[Tensor]:
+    def inline(self, graph: onnx.GraphProto, inputs: Sequence[Value]) -> list[Value]:
         values = self.values.new_child({**read_initializers(graph, self.library.files)})
         names = [value.name for value in graph.input]
         if len(names) < len(inputs) or not values.maps[0].keys() >= set(names[len(inputs) :]):
@@ -125,7 +131,7 @@ class Scope:
         values.update(zip(names, inputs))
         inner = replace(self, values=values, layouts={})
         inner.add(graph.node)
-        return [inner.tensor(output.name) for output in graph.output]
+        return [inner.value(output.name) for output in graph.output]
 
     @contextmanager
     def _building(self, proto: onnx.NodeProto) -> Generator[None]:
@@ -135,17 +141,17 @@ class Scope:
         with blamed_on(f"{proto.op_type} node {name!r}"), named:
             yield
 
-    def _define(self, name: str, tensor: Tensor) -> Tensor:
+    def _define(self, name: str, value: Value) -> Value:
         if name in self.layouts:
-            tensor = self.builder.pin(tensor, self.layouts[name])
-        self.values[name] = tensor
-        return tensor
+            value = self.builder.pin(as_tensor(value), self.layouts[name])
+        self.values[name] = value
+        return value
 
-    def _lookup(self, name: str) -> Tensor | None:
+    def _lookup(self, name: str) -> Value | None:
         if name not in self.values:
             raise Error(f"nothing defines {name!r} before it is used")
         value = self.values[name]
-        if value is None or isinstance(value, Tensor):
+        if value is None or isinstance(value, Value):
             return value
         return self._define(name, self.builder.constant(value))
 
@@ -163,7 +169,7 @@ class Scope:
                 node.attribute[-1].name = attribute.name
         return node
 
-    def _convert(self, proto: onnx.NodeProto) -> Sequence[Tensor | None]:
+    def _convert(self, proto: onnx.NodeProto) -> Sequence[Value | None]:
         inputs = [self._lookup(name) if name else None for name in proto.input]
         attributes = {attribute.name: attribute for attribute in proto.attribute}
         if function := self.library.function(proto):
@@ -177,27 +183,36 @@ class Scope:
         if not schema.min_input <= len(inputs) <= schema.max_input:
             raise Error(f"it cannot take {len(inputs)} input(s)")
         attributes = _complete(attributes, _declared_attributes(*key))
-        if (converter := CONVERTERS.get((domain, proto.op_type))) is None:
-            return self._call(_standard_body(schema, key[2], proto, inputs), inputs, attributes)
+        operator, tensors = (domain, proto.op_type), _tensors(inputs)
+        if operator not in VALUE_CONVERTERS:
+            tensors = [None if x is None else as_tensor(x) for x in inputs]
+            if operator not in CONVERTERS:
+                return self._call(
+                    _standard_body(schema, key[2], proto, tensors), inputs, attributes
+                )
         values = {name: self._value(attribute) for name, attribute in attributes.items()}
-        built = converter(
-            self.builder, Node(proto, key[2], inputs, values, self.builder, self.inline)
-        )
-        return distinct(self.builder, built, inputs)
+        node = Node(proto, key[2], tensors, values, self.builder, self.inline, inputs)
+        if operator in VALUE_CONVERTERS:
+            return self._distinct(VALUE_CONVERTERS[operator](self.builder, node), inputs)
+        return distinct(self.builder, CONVERTERS[operator](self.builder, node), tensors)
+
+    def _distinct(
+        self, results: Sequence[Value | None], inputs: Sequence[Value | None]
+    ) -> list[Value | None]:
+        copies = distinct(self.builder, _tensors(results), _tensors(inputs))
+        return [result if copy is None else copy for result, copy in zip(results, copies)]
 
     def _call(
         self,
         function: onnx.FunctionProto,
-        inputs: Sequence[Tensor | None],
+        inputs: Sequence[Value | None],
         arguments: Mapping[str, onnx.AttributeProto],
         prefix: str | None = None,
-    ) -> Sequence[Tensor | None]:
+    ) -> Sequence[Value | None]:
         identity = f"{function.domain}.{function.name}:{function.overload}"
         if identity in self.callers:
             raise Error(f"the function {function.name!r} calls itself")
-        values: dict[str, Tensor | Array | None] = dict.fromkeys(
-            (*function.input, *function.output)
-        )
+        values: dict[str, Value | Array | None] = dict.fromkeys((*function.input, *function.output))
         values.update(zip(function.input, inputs))
         opsets = self.opsets | opset_versions(function.opset_import)
         callers = (*self.callers, identity)
@@ -205,7 +220,7 @@ class Scope:
             self.builder, self.library, opsets, ChainMap(values), {}, arguments, prefix, callers
         )
         body.add(function.node)
-        return distinct(self.builder, [body._lookup(name) for name in function.output], inputs)
+        return self._distinct([body._lookup(name) for name in function.output], inputs)
 
     def _value(self, attribute: onnx.AttributeProto) -> Any:
         match attribute.type:
@@ -219,6 +234,10 @@ class Scope:
                 return [text.decode(errors="replace") for text in attribute.strings]
             case _:
                 return onnx.helper.get_attribute_value(attribute)
+
+
+def _tensors(values: Sequence[Value | None]) -> list[Tensor | None]:
+    return [value if isinstance(value, Tensor) else None for value in values]
 
 
 def _complete(

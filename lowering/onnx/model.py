@@ -9,7 +9,6 @@ from copy import deepcopy
 import onnx
 from xdsl.dialects.builtin import ModuleOp
 
-from ...dialects.builder import Tensor
 from ...dialects.layers import Builder
 from ...errors import Error, UnsupportedError
 from ...runtime import expr
@@ -17,6 +16,7 @@ from ...runtime.dtypes import Array
 from ...runtime.files import ModelFiles
 from ...runtime.signature import Port
 from ..imported import ImportedModel, Shapes, refuse_operators
+from ..operators.sequences import Value
 from .external import external_attributes
 from .importer import OPSETS, Library, Scope, node_name, opset_versions
 from .reading import Source, element_type, parse, read_initializers, read_tensor
@@ -64,7 +64,7 @@ class OnnxModel(ImportedModel):
         layouts = layouts or {}
         wanted = self.checked_outputs(layouts, outputs)
         builder = Builder()
-        values: dict[str, Tensor | Array | None] = dict(self._constants)
+        values: dict[str, Value | Array | None] = dict(self._constants)
         values |= self._add_inputs(builder, shapes or {}, layouts)
         scope = Scope(builder, self._library, self._library.opsets, ChainMap(values), layouts)
         scope.add(self._nodes)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import onnx
 
 from ...dialects.builder import Tensor, positive_axis
 from ...dialects.layers import Builder
+from ...errors import Error
 from ..converters import ConverterTable, NodeInputs
+from ..operators.sequences import Value
 
 
 @dataclass(frozen=True)
@@ -21,8 +23,10 @@ class Node(NodeInputs):
     attributes: dict[str, Any]
     """As Python values, with the defaults of the node's opset filled in."""
     builder: Builder
-    inline: Callable[[onnx.GraphProto, Sequence[Tensor]], Sequence[Tensor]]
+    inline: Callable[[onnx.GraphProto, Sequence[Value]], Sequence[Value]]
     """Builds a subgraph on its inputs."""
+    values: Sequence[Value | None] = ()
+    """The inputs, with the sequences and optionals that ``inputs`` leaves out."""
 
     @property
     def kind(self) -> str:
@@ -60,3 +64,20 @@ class ForeignSchema:
 FOREIGN_SCHEMAS: dict[tuple[str, str], ForeignSchema] = {}
 CONVERTERS: ConverterTable[Node] = ConverterTable()
 converts = CONVERTERS.converts
+ValueConverter: TypeAlias = Callable[[Builder, Node], Sequence[Value]]
+VALUE_CONVERTERS: dict[tuple[str, str], ValueConverter] = {}
+"""For the operators that may take or give what is no tensor."""
+
+
+def converts_values(*operators: str) -> Callable[[ValueConverter], ValueConverter]:
+    def register(converter: ValueConverter) -> ValueConverter:
+        VALUE_CONVERTERS.update({("", operator): converter for operator in operators})
+        return converter
+
+    return register
+
+
+def as_tensor(value: Value | None) -> Tensor:
+    if not isinstance(value, Tensor):
+        raise Error("it needs a tensor, and not a sequence or an optional")
+    return value

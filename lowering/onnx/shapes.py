@@ -47,11 +47,6 @@ def size(b: Builder, node: Node) -> Tensor:
     return b.reshape(b.dimensions([expr.product(node[0].shape)]), ())
 
 
-@converts("Identity")
-def identity(b: Builder, node: Node) -> Tensor:
-    return b.copy(node[0])
-
-
 @converts("Reshape")
 def reshape(b: Builder, node: Node) -> Tensor:
     return shapes.reshape(b, node[0], node.dims(1), zero_copies=not node.get("allowzero"))

@@ -17,7 +17,7 @@ LEFT_OUT = re.compile(
 """The only reasons for which a case may be refused."""
 
 UNSUPPORTED_OPERATORS = re.compile(
-    r"ai\.onnx\.ml\..*|Optional.*|.*Sequence(?<!ReverseSequence).*|String.*|Random.*|Bernoulli"
+    r"ai\.onnx\.ml\..*|String.*|Random.*|Bernoulli"
     r"|DFT|STFT|MelWeightMatrix|Det|DequantizePacked|ImageDecoder|RegexFullMatch|TfIdfVectorizer"
 )
 
