@@ -25,11 +25,11 @@ def test_check_names_a_wrong_node_inside_a_loop(command, cache, monkeypatch):
     write = Body.write
 
     def wrong(self, index, results):
-        write(self, index, [x * 2 if self.group.kind == "softmax" else x for x in results])
+        write(self, index, [x * 2 if self.group.kind == "gather" else x for x in results])
 
     monkeypatch.setattr(Body, "write", wrong)
     done = command("check", *cache)
-    assert done.status and "First node that differs: p (softmax)" in done.out
+    assert done.status and "First node that differs: e (gather)" in done.out
 
 
 def test_explain(command, cache, folder):
