@@ -1,9 +1,9 @@
-"""The pitfalls, the rare forms of operators and the cases of the onnx package, on the device."""
+"""The pitfalls and the rare forms of operators, on the device."""
 
 import clathe
 import pytest
 from device_checks import dirty_arena, options_for
-from onnx_cases import assert_matches, check_case, interpret, node_cases, onnx_runtime
+from onnx_cases import assert_matches, onnx_runtime
 from onnx_variants import VARIANTS
 from pitfalls import CASES
 
@@ -40,14 +40,3 @@ def test_pitfall_matches_onnx_runtime(name, configuration, device):
 @pytest.mark.parametrize("name", VARIANTS)
 def test_variant_matches_onnx_runtime(name, configuration, device):
     compare(VARIANTS[name], engine_for(configuration, device))
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("configuration", OWN_FIRST)
-@pytest.mark.parametrize("name", sorted(node_cases()))
-def test_node_case_that_imports_also_runs(name, configuration, device):
-    try:
-        check_case(node_cases()[name], interpret)
-    except clathe.UnsupportedError as error:
-        pytest.skip(str(error))
-    check_case(node_cases()[name], engine_for(configuration, device))

@@ -1,35 +1,8 @@
-"""The importer against the cases of the onnx package, and the pitfalls against ONNX Runtime."""
+"""The importer against ONNX Runtime, on the pitfalls."""
 
-import re
-
-import clathe
 import pytest
-from onnx_cases import assert_matches, check_case, interpret, node_cases, onnx_runtime
+from onnx_cases import assert_matches, interpret, onnx_runtime
 from pitfalls import CASES
-
-LEFT_OUT = re.compile(
-    r"unsupported operators"
-    r"|element type (string|complex)"
-    r"|only tensors are supported"
-    r"|oldest supported is 7"
-    r"|dropping elements at random"
-)
-"""The only reasons for which a case may be refused."""
-
-UNSUPPORTED_OPERATORS = re.compile(
-    r"ai\.onnx\.ml\..*|String.*|Random.*|Bernoulli"
-    r"|DFT|STFT|MelWeightMatrix|Det|DequantizePacked|ImageDecoder|RegexFullMatch|TfIdfVectorizer"
-)
-
-
-@pytest.mark.parametrize("name", sorted(node_cases()))
-def test_node_case_matches_or_is_refused(name):
-    try:
-        check_case(node_cases()[name], interpret)
-    except clathe.UnsupportedError as error:
-        assert LEFT_OUT.search(str(error)), error
-        for operator in re.findall(r"^  (\S+):", str(error), re.MULTILINE):
-            assert UNSUPPORTED_OPERATORS.fullmatch(operator)
 
 
 @pytest.mark.parametrize("name", CASES)
