@@ -66,7 +66,7 @@ def network(name: str, random: bool) -> Any:
 
         module = timm.create_model(TIMM.get(name, name), pretrained=not random)
     if random:
-        _randomise(module, name)
+        randomise(module, name)
     return module.eval().requires_grad_(False)
 
 
@@ -99,7 +99,7 @@ def _transformer(name: str, random: bool) -> Any:
     return FirstOutput(kind(config) if random else kind.from_pretrained(repository))
 
 
-def _randomise(module: Any, name: str) -> None:
+def randomise(module: Any, name: str) -> None:
     import torch
 
     with torch.no_grad():

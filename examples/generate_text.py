@@ -17,6 +17,7 @@ from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
 REPOSITORY = "distilbert/distilgpt2"
+PROMPT = "In the morning, the old sailor walked down to the"
 LAYERS, HEADS, HEAD_SIZE = 6, 12, 64
 CACHE = [f"{part}{layer}" for layer in range(LAYERS) for part in ("key", "value")]
 
@@ -59,7 +60,7 @@ def generate(run: Callable[[dict], dict], prompt: list[int], count: int) -> Iter
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Continue a text with DistilGPT-2.")
-    parser.add_argument("prompt", nargs="?", default="The best way to learn a language is")
+    parser.add_argument("prompt", nargs="?", default=PROMPT)
     parser.add_argument("--tokens", type=int, default=40, help="how many to add")
     parser.add_argument("--device", default="auto", help="as `clathe devices` lists")
     options = parser.parse_args()
