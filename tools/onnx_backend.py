@@ -33,7 +33,7 @@ class Backend(base.Backend):
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
         """Whether the model's operators and types are supported."""
         try:
-            read_model(model)
+            read_model(model).checked_outputs((), None)
         except Error:
             return False
         return cls.supports_device(device)

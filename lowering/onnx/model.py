@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 
 import onnx
@@ -44,7 +44,6 @@ class OnnxModel(ImportedModel):
         functions = {(f.domain, f.name, f.overload): deepcopy(f) for f in model.functions}
         self._nodes = [deepcopy(node) for node in graph.node]
         self._library = Library(files, opsets, functions)
-        self._require_operators()
         self._constants = read_initializers(graph, files)
         # Now, so that the files are all known, whichever nodes a build goes on to read.
         for holder in (graph, *functions.values()):
@@ -67,18 +66,41 @@ class OnnxModel(ImportedModel):
         values: dict[str, Value | Array | None] = dict(self._constants)
         values |= self._add_inputs(builder, shapes or {}, layouts)
         scope = Scope(builder, self._library, self._library.opsets, ChainMap(values), layouts)
-        scope.add(self._nodes)
+        scope.add(self._needed(wanted))
         return builder.finish({name: scope.tensor(name) for name in wanted})
+
+    def checked_outputs(self, layouts: Iterable[str], outputs: Sequence[str] | None) -> list[str]:
+        wanted = super().checked_outputs(layouts, outputs)
+        self._require_operators(self._needed(wanted))
+        return wanted
+
+    def _require_operators(self, nodes: Iterable[onnx.NodeProto]) -> None:
+        refuse_operators(
+            (f"{node.domain}.{node.op_type}".removeprefix("."), node_name(node))
+            for node in self._library.unsupported(nodes)
+        )
 
     def _value_names(self) -> set[str]:
         names = {*self._constants, *(port.name for port in self.inputs)}
         return names | {name for node in self._nodes for name in node.output if name}
 
-    def _require_operators(self) -> None:
-        refuse_operators(
-            (f"{node.domain}.{node.op_type}".removeprefix("."), node_name(node))
-            for node in self._library.unsupported(self._nodes)
-        )
+    def _needed(self, outputs: Iterable[str]) -> list[onnx.NodeProto]:
+        """The nodes that these values depend on. What the others are does not matter."""
+        names, nodes = set(outputs), list[onnx.NodeProto]()
+        for node in reversed(self._nodes):
+            if not names.isdisjoint(node.output):
+                names.update(_reads(node))
+                nodes.append(node)
+        return nodes[::-1]
+
+
+def _reads(node: onnx.NodeProto) -> Iterator[str]:
+    """Subgraphs read the values around them by name."""
+    yield from filter(None, node.input)
+    for attribute in node.attribute:
+        yield from (value.name for value in attribute.g.output)
+        for inner in attribute.g.node:
+            yield from _reads(inner)
 
 
 def _port(value: onnx.ValueInfoProto) -> Port:
