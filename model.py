@@ -37,11 +37,10 @@ class Model:
         fixed = isinstance(program, Executable)
         self.inputs = list(program.plan.inputs if fixed else program.inputs)
         self._outputs = list(program.plan.outputs) if fixed else None
-        self._initial_state: Mapping[str, Array] = program.plan.state if fixed else {}
         self._recipe: Recipe | None = recipe
         self._follower = None if fixed else program
         self._latest = Pool(program) if fixed else None
-        self._submissions = Submissions(ordered=bool(self._initial_state))
+        self._submissions = Submissions()
         self._closed = False
         # Last, so that it is released last: Intel's runtime frees a context that is still in use.
         self._context = queue.context
@@ -87,7 +86,10 @@ class Model:
         """As ``run``, in the background. Leave the arrays unchanged until it is done."""
         with lifetimes.using_drivers():
             self._require_open()
-            return self._submissions.submit(partial(self.run, copy.copy(inputs), copy.copy(out)))
+            # Before the first variant exists, nothing tells whether there is state.
+            ordered = self._latest is None or bool(self._initial_state)
+            run = partial(self.run, copy.copy(inputs), copy.copy(out))
+            return self._submissions.submit(run, ordered)
 
     def report(self) -> dict[str, Any]:
         """The execution graph as JSON data. Where shapes follow the inputs, the last run's."""
@@ -123,7 +125,7 @@ class Model:
     ) -> dict[str, Any]:
         """Run, and call ``after`` as each node has been enqueued. State stays as it was."""
         with lifetimes.using_drivers(), (pool := self._pool_for(inputs)).turn:
-            state = State(self._initial_state, partial(nullcontext, pool.executable))
+            state = State(pool.executable.plan.state, partial(nullcontext, pool.executable))
             saved = dict(state)
             try:
                 return pool.first.trace(inputs, after, queue or self.queue)
@@ -194,6 +196,16 @@ class Model:
             assert recipe is not None
             saving.write(stream, recipe, program, state, self.queue)
 
+    @property
+    def _state_holder(self) -> Pool | None:
+        follower = self._follower
+        return self._latest if follower is None else follower.stateful
+
+    @property
+    def _initial_state(self) -> Mapping[str, Array]:
+        holder = self._state_holder
+        return holder.executable.plan.state if holder else {}
+
     def _require_open(self) -> None:
         if self._closed:
             raise Error("the model is closed")
@@ -202,7 +214,7 @@ class Model:
     def _exclusive(self) -> Generator[Executable]:
         with lifetimes.using_drivers():
             self._submissions.wait()
-            with (pool := self._latest_pool()).turn:
+            with (pool := self._state_holder or self._latest_pool()).turn:
                 yield pool.executable
 
     @contextmanager

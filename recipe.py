@@ -118,12 +118,19 @@ class Follower:
     ) -> None:
         self.inputs, self._outputs = inputs, outputs
         self._maker = _Maker(recipe, queue, memory, specialiser)
-        known = [each.running(Pool(Executable(each.program, queue))) for each in variants]
+        known = [
+            each.running(self._maker.pool(Executable(each.program, queue))) for each in variants
+        ]
         self.variants = Variants(inputs, self._maker.variant, known)
 
     @property
     def outputs(self) -> Sequence[Port] | None:
         return self._outputs or self._maker.specialiser().outputs
+
+    @property
+    def stateful(self) -> Pool | None:
+        """The variant whose state all others use."""
+        return self._maker.stateful
 
     def record(self) -> Record:
         """The arguments that make another like it."""
@@ -140,6 +147,18 @@ class _Maker:
     queue: cl.CommandQueue
     memory: Any
     made: Specialiser | None
+    stateful: Pool | None = None
+
+    def pool(self, executable: Executable) -> Pool:
+        """Variants have one state between them, and so take turns."""
+        if not executable.plan.state:
+            return Pool(executable)
+        if self.stateful is None:
+            self.stateful = Pool(executable)
+            return self.stateful
+        pool = Pool(executable.with_state_of(self.stateful.executable))
+        pool.turn = self.stateful.turn
+        return pool
 
     def specialiser(self) -> Specialiser:
         from .specialiser import Specialiser
@@ -163,7 +182,7 @@ class _Maker:
             executable, self.memory = variant.program, specialiser.memory
             entry = variant.running(executable.plan), self.memory
             cache.store(entry, _weight_bytes(executable.plan), part)
-        return variant.running(Pool(executable))
+        return variant.running(self.pool(executable))
 
 
 def _weight_bytes(plan: Plan) -> int:

@@ -131,6 +131,19 @@ class Executable:
         other._equip()
         return other
 
+    def with_state_of(self, holder: Executable) -> Self:
+        """The same, but reading and writing the state of another variant of its model."""
+        mine, held = ({n: list(x.shape) for n, x in e.plan.state.items()} for e in (self, holder))
+        if mine != held:
+            raise Error(
+                f"the state has the shapes {held}, and these inputs need {mine}; "
+                "compile the model again for them"
+            )
+        other = copy.copy(self)
+        other._memory = {**self._memory, "state": holder._memory["state"]}
+        other._equip()
+        return other
+
     def _equip(self) -> None:
         """Makes all that a run changes, other than state."""
         plan = self.plan

@@ -12,17 +12,23 @@ _WORKERS = 4
 
 
 class Submissions:
-    def __init__(self, ordered: bool) -> None:
-        """``ordered`` calls run one after the other."""
+    def __init__(self) -> None:
         self._this_thread = threading.local()
         self._workers = ThreadPoolExecutor(
-            1 if ordered else _WORKERS, "clathe", setattr, (self._this_thread, "is_worker", True)
+            _WORKERS, "clathe", setattr, (self._this_thread, "is_worker", True)
         )
         self._pending: set[Future[Any]] = set()
 
-    def submit(self, call: Callable[[], _Result]) -> Future[_Result]:
+    def submit(self, call: Callable[[], _Result], ordered: bool) -> Future[_Result]:
+        """An ``ordered`` call runs after all earlier ones."""
+        earlier = self._pending.copy() if ordered else set[Future[Any]]()
+
+        def in_turn() -> _Result:
+            wait(earlier)
+            return call()
+
         try:
-            future = self._workers.submit(call)
+            future = self._workers.submit(in_turn)
         except RuntimeError:
             # The main thread has ended, and pools take no more work.
             self.wait()

@@ -240,6 +240,20 @@ def test_large_data_never_specialises_a_model(device):
     assert model.compilations == 1
 
 
+def test_variants_have_one_state_between_them(device, tmp_path):
+    source = parsed("g (float[n] x) => (float[n] y) { y = RandomUniformLike <seed = 1.0> (x) }")
+    fixed = clathe.compile(source, device=device, shapes={"n": 9})
+    expected = [fixed(noise(9)) for _ in range(6)]
+    model, counts = clathe.compile(source, device=device), (3, 4, 9, 3, 5)
+    futures = [model.submit({"x": noise(count)}) for count in counts]
+    for future, count, numbers in zip(futures, counts, expected):
+        np.testing.assert_array_equal(future.result()["y"], numbers[:count])
+    model.save(tmp_path / "random.clathe")
+    np.testing.assert_array_equal(clathe.load(tmp_path / "random.clathe")(noise(9)), expected[5])
+    model.reset_state()
+    np.testing.assert_array_equal(model(noise(4)), expected[0][:4])
+
+
 def test_threads_share_one_compilation(device):
     model = clathe.compile(difference("n, 3"), device=device)
     with ThreadPoolExecutor(4) as threads:
