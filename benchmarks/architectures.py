@@ -11,6 +11,7 @@ Exports are kept in ``--folder``. Making them needs the ``bench`` extra.
 from __future__ import annotations
 
 import argparse
+import shutil
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -82,9 +83,7 @@ def sound(*shape: int) -> Callable[[int], Arrays]:
 
 
 def minilm(path: Path) -> None:
-    path.write_bytes(
-        Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")).read_bytes()
-    )
+    shutil.copy(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path)
 
 
 def generated(run: Run, inputs: Arrays) -> Arrays:

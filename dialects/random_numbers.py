@@ -19,10 +19,8 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from ..errors import Error
-from ..runtime import expr
 from ..runtime.dtypes import DType, dtype_of, f64, i32, u64
 from ..runtime.expr import Dim
-from . import nn
 from .builder import Tensor, TypeLike, as_dims
 from .control import ControlBuilder
 from .scalar import Scalar, ScalarBuilder
@@ -105,9 +103,7 @@ class RandomBuilder(ControlBuilder):
         return self.generate(dims, dtype, element, [*operands, self._key(seed)], "random")
 
     def _key(self, seed: float | None) -> Tensor:
-        # Each variant of a model counts its own runs, so its bounds keep it from repeating another.
-        bounds = [expr.bounds(n) for x in self._entry.args for n in nn.info(x).shape]
-        identity = next(self._unseeded) if seed is None else float(seed), bounds
+        identity = next(self._unseeded) if seed is None else float(seed)
         start = int.from_bytes(hashlib.sha256(repr(identity).encode()).digest()[:8])
         sources = [self._source("random.runs", 0, counts=True)]
         if seed is None:

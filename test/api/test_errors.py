@@ -127,9 +127,9 @@ def test_a_module_with_no_graph(device, tmp_path):
 
 def test_all_unsupported_operators_at_once():
     graph = """g (float[n] x) => (float[n] z) {
-        one = vendor.Twist (x)  two = vendor.Twist (one)  y = Relu (two)  z = RandomUniformLike (y)
+        one = vendor.Twist (x)  two = vendor.Twist (one)  y = Relu (two)  z = StringNormalizer (y)
     }"""
-    with refused("vendor.Twist: 'one', 'two'\n  RandomUniformLike: 'z'", clathe.UnsupportedError):
+    with refused("vendor.Twist: 'one', 'two'\n  StringNormalizer: 'z'", clathe.UnsupportedError):
         clathe.compile(parsed(graph))
 
 

@@ -3,6 +3,7 @@
 Every case passes, except those in the lists beside this file.
 """
 
+import copy
 import warnings
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,13 +11,14 @@ from types import SimpleNamespace
 import clathe
 import numpy as np
 import pytest
+from clathe.lowering.onnx import read_model
 from clathe.tools import onnx_backend
 from clathe.tools.comparison import gaps_between
 from device_checks import dirty_arena, options_for
 from onnx import TensorProto, numpy_helper
 from onnx.backend.test import BackendTest
 from onnx.backend.test.loader import load_model_tests
-from onnx_cases import interpret
+from onnx_cases import interpret, onnx_runtime
 
 
 def listed(file):
@@ -25,11 +27,13 @@ def listed(file):
     return dict(line.partition(" ")[::2] for line in lines if line and not line.startswith("#"))
 
 
-UNSUPPORTED, ROUNDING, RANDOM = map(listed, ("unsupported.txt", "rounding.txt", "random.txt"))
+LISTS = [listed(f"{name}.txt") for name in ("unsupported", "rounding", "random", "disputed")]
+UNSUPPORTED, ROUNDING, RANDOM, DISPUTED = LISTS
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")
     CASES = {case.name: case for case in load_model_tests(kind="node")}
-PASSING = sorted(set(CASES) - {*UNSUPPORTED, *ROUNDING, *RANDOM})
+PASSING = sorted(set(CASES).difference(*LISTS))
+DRAWS = 10_000
 
 
 class Interpreted:
@@ -39,6 +43,8 @@ class Interpreted:
         return True
 
     def prepare(self, model, device="CPU"):
+        read_model(model)
+
         def run(inputs):
             named = {value.name: np.asarray(x) for value, x in zip(model.graph.input, inputs)}
             return list(interpret(model, named).values())
@@ -98,7 +104,7 @@ def greatest_error(backend, name):
 
 
 def test_nine_in_ten_cases_pass():
-    assert {*UNSUPPORTED, *ROUNDING, *RANDOM} <= set(CASES)
+    assert set().union(*LISTS) <= set(CASES)
     assert len(PASSING) >= 0.9 * len(CASES)
 
 
@@ -117,3 +123,32 @@ def test_is_refused(name, run_case):
 def test_misses_by_rounding_alone(name, backend):
     # Devices sum in different orders.
     assert greatest_error(backend, name) <= 2 * float(ROUNDING[name].split()[0])
+
+
+@pytest.mark.parametrize("name", DISPUTED)
+def test_matches_onnx_runtime(name, backend):
+    case = CASES[name]
+    for inputs, _ in case.data_sets:
+        named = {value.name: x for value, x in zip(case.model.graph.input, inputs)}
+        expected = list(onnx_runtime(case.model, named).values())
+        actual = backend.prepare(case.model).run(inputs)
+        BackendTest.assert_similar_outputs(expected, actual, case.rtol, case.atol)
+
+
+@pytest.mark.parametrize("name", RANDOM)
+def test_has_its_distribution(name, backend):
+    """Each element is one of two values. Their frequencies are counted over many copies."""
+    model, ((x, *settings), stored) = copy.deepcopy(CASES[name].model), CASES[name].data_sets[0]
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_value *= DRAWS
+    y, *masks = backend.prepare(model).run([np.concatenate([x] * DRAWS), *settings])
+    assert y.dtype == stored[0].dtype
+    if "dropout" in name:
+        chance = 1 - settings[0]
+        value = x / chance
+    else:
+        # The standard's own expansion of Bernoulli gives a 1 where the draw exceeds x.
+        chance, value = 1 - x if name.endswith("expanded") else x, 1
+    y = y.reshape(DRAWS, *x.shape)
+    np.testing.assert_allclose(y, (y != 0) * value, 1e-6)
+    np.testing.assert_allclose((y != 0).mean(0), chance, atol=6 * 0.5 / DRAWS**0.5)
+    assert all(np.array_equal(mask.reshape(y.shape), y != 0) for mask in masks)

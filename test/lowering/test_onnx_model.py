@@ -135,15 +135,15 @@ def test_external_data_that_cannot_be_found(tmp_path):
 
 def test_all_unsupported_operators_are_named_at_once():
     model = parse("""g (float[2] x, bool c) => (float[2] y) {
-        a = RegexFullMatch(x)  b = RegexFullMatch(x)  d = local.Outer(x)
-        y = If(c) <then_branch = t () => (float[2] e) { e = Det(x) },
+        a = RegexFullMatch(x)  b = RegexFullMatch(a)  d = local.Outer(b)  idle = local.Idle(x)
+        y = If(c) <then_branch = t () => (float[2] e) { e = StringSplit(d) },
                    else_branch = f () => (float[2] h) { h = Relu(x) }>
     }
     <domain: "local", opset_import: ["": 17]> Outer (x) => (z) { z = local.Missing(x) }""")
     with pytest.raises(clathe.UnsupportedError) as raised:
-        read_model(model)
-    lines = str(raised.value).splitlines()[1:]
-    assert sorted(lines) == ["  Det: 'e'", "  RegexFullMatch: 'a', 'b'", "  local.Missing: 'z'"]
+        read_model(model).build()
+    lines = [line.strip() for line in sorted(str(raised.value).splitlines()[1:])]
+    assert lines == ["RegexFullMatch: 'a', 'b'", "StringSplit: 'e'", "local.Missing: 'z'"]
 
 
 @pytest.mark.parametrize(
