@@ -87,7 +87,7 @@ def _squeezed(x: Tensor) -> Tensor:
 
 def multiply_as_integers(b: Rebuilder, op: Product, on_gpu: bool) -> None:
     sides = [producer(x, nn.DequantiseOp) for x in op.operands]
-    found = [Quantised.of(b, side) for side in sides if side and _holds_bytes(side)]
+    found = [Quantised.of(b, side) for side in sides if side and holds_bytes(side)]
     if len(found) < 2 or op.info.layout or not op.value.first_use or op.info.elements == 0:
         return
     terms: list[tuple[Tensor, Tensor]] = []
@@ -107,7 +107,7 @@ def multiply_as_integers(b: Rebuilder, op: Product, on_gpu: bool) -> None:
     b.substitute(op, sum((value for value, _ in terms[1:]), terms[0][0]), terms[0][1])
 
 
-def _holds_bytes(op: nn.DequantiseOp) -> bool:
+def holds_bytes(op: nn.DequantiseOp) -> bool:
     source = nn.info(op.input)
     return (
         source.dtype in (dtypes.u8, dtypes.i8)

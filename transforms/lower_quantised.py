@@ -1,10 +1,9 @@
 """Turns ``nn.quantise`` and ``nn.dequantise`` into integer products and ordinary maps.
 
-1. An activation that is only dequantised again is held with the sign that the target prefers.
-2. Convolutions and matmuls of two dequantised operands multiply the integers.
-3. A quantisation's scale is folded into the scales and constants before it, where only sums,
+1. Convolutions and matmuls of two dequantised operands multiply the integers.
+2. A quantisation's scale is folded into the scales and constants before it, where only sums,
    clips and dequantisations lie between. So requantising takes no division.
-4. What is left becomes maps, which fuse like any others.
+3. What is left becomes maps, which fuse like any others.
 """
 
 from __future__ import annotations
@@ -22,7 +21,7 @@ from ..dialects.scalar import Scalar
 from ..runtime import dtypes
 from ..runtime.dtypes import Array
 from .building import Rebuilder
-from .integer_products import multiply_as_integers, preferred_type
+from .integer_products import multiply_as_integers
 from .patterns import Argument, ops_of, private, producer
 from .rewriting import GraphPass
 
@@ -35,8 +34,6 @@ class LowerQuantised(GraphPass):
 
     def run(self, graph: nn.GraphOp, module: ModuleOp) -> None:
         b, on_gpu = Rebuilder(), nn.module_target(module).is_gpu
-        for op in ops_of(graph, nn.QuantiseOp):
-            _choose_sign(b, op, on_gpu)
         for op in ops_of(graph, nn.TensorOp):
             if isinstance(op, nn.ConvOp | nn.MatmulOp):
                 multiply_as_integers(b, op, on_gpu)
@@ -49,33 +46,6 @@ class LowerQuantised(GraphPass):
                 nn.relayout(expanded.value, op.info.layout)
                 b.substitute(op, expanded)
             b.discard()
-
-
-def _choose_sign(b: Rebuilder, op: nn.QuantiseOp, on_gpu: bool) -> None:
-    old = op.info.dtype
-    if old not in (dtypes.u8, dtypes.i8) or op.info.layout:
-        return
-    new = preferred_type(old, b.of(op.zero), on_gpu)
-    if new is old or numbers(b.of(op.input)) is not None:
-        return
-    holders: list[nn.TensorOp] = [op]
-    ends: list[nn.DequantiseOp] = []
-    for holder in holders:
-        for use in holder.value.uses:
-            user = use.operation
-            passes = isinstance(user, nn.ViewOp | nn.ReorderOp) or (
-                isinstance(user, nn.PoolOp) and user.kind.data == "max"
-            )
-            if isinstance(user, nn.DequantiseOp) and use.index == 0 and user.value.first_use:
-                ends.append(user)
-            elif passes and isinstance(user, nn.TensorOp) and not user.info.layout:
-                holders.append(user)
-            else:
-                return
-    for affine in (op, *ends):
-        b.set_operand(affine, 1, b.of(affine.zero) + (128 if new is dtypes.u8 else -128))
-    for holder in holders:
-        nn.retype(holder.value, holder.info.with_dtype(new))
 
 
 def _fold_scale(b: Rebuilder, op: nn.QuantiseOp) -> None:

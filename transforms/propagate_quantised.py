@@ -1,18 +1,21 @@
 """Widens the stretches of a graph in which tensors are integers.
 
-1. Walking backwards, each quantisation moves above the views, max poolings and concats before it.
+1. An activation that is only dequantised again is held with the sign that the target prefers.
+2. Walking backwards, each quantisation moves above the views, max poolings and concats before it.
    So every part of a concat is requantised by its own producer.
-2. Walking forwards, each dequantisation moves below them, and a quantisation that only undoes one
+3. Walking forwards, each dequantisation moves below them, and a quantisation that only undoes one
    disappears. Scales that differ between the parts of a concat become scales along its axis.
    A narrow constant that separate maps cast, shift and scale counts as dequantised too.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 
 from ..dialects import nn
 from ..dialects.builder import Tensor
@@ -22,6 +25,7 @@ from ..runtime import dtypes, expr
 from ..runtime.dtypes import DType
 from .building import Rebuilder
 from .fold_pads import pad_widths
+from .integer_products import Quantised, holds_bytes, preferred_type
 from .patterns import calls, is_narrow, ops_of, private, producer
 from .rewriting import GraphPass
 
@@ -31,7 +35,9 @@ class PropagateQuantised(GraphPass):
     name = "propagate-quantised"
 
     def run(self, graph: nn.GraphOp, module: ModuleOp) -> None:
-        b = Rebuilder()
+        b, on_gpu = Rebuilder(), nn.module_target(module).is_gpu
+        for op in ops_of(graph, nn.QuantiseOp):
+            _choose_sign(b, op, on_gpu)
         pending = list(ops_of(graph, nn.QuantiseOp))
         while pending:
             pending += _hoist(b, pending.pop())
@@ -43,6 +49,33 @@ class PropagateQuantised(GraphPass):
             elif not op.info.layout and op.value.first_use and _keeps_values(op):
                 _sink(b, op)
             b.discard()
+
+
+def _choose_sign(b: Rebuilder, op: nn.QuantiseOp, on_gpu: bool) -> None:
+    old = op.info.dtype
+    if old not in (dtypes.u8, dtypes.i8) or op.info.layout:
+        return
+    new = preferred_type(old, b.of(op.zero), on_gpu)
+    if new is old or numbers(b.of(op.input)) is not None:
+        return
+    holders: list[nn.TensorOp] = [op]
+    ends: list[nn.DequantiseOp] = []
+    for holder in holders:
+        for use in holder.value.uses:
+            user = use.operation
+            passes = isinstance(user, nn.ViewOp | nn.ReorderOp) or (
+                isinstance(user, nn.PoolOp) and user.kind.data == "max"
+            )
+            if isinstance(user, nn.DequantiseOp) and use.index == 0 and user.value.first_use:
+                ends.append(user)
+            elif passes and isinstance(user, nn.TensorOp) and not user.info.layout:
+                holders.append(user)
+            else:
+                return
+    for affine in (op, *ends):
+        b.set_operand(affine, 1, b.of(affine.zero) + (128 if new is dtypes.u8 else -128))
+    for holder in holders:
+        nn.retype(holder.value, holder.info.with_dtype(new))
 
 
 def _recognise(b: Rebuilder, op: nn.MapOp) -> None:
@@ -137,8 +170,19 @@ def _equal(x: Tensor, y: Tensor) -> bool:
     return first is not None and second is not None and bool(np.all(first == second))
 
 
+def _unify_signs(b: Rebuilder, parts: Sequence[SSAValue]) -> None:
+    found = [producer(x, nn.DequantiseOp) for x in dict.fromkeys(parts)]
+    sources = [op for op in found if op and holds_bytes(op)]
+    signed = [op for op in sources if nn.info(op.input).dtype is dtypes.i8]
+    for op in signed if len(signed) < len(sources) == len(found) else ():
+        integers, zero, scale = Quantised.of(b, op).held_as(dtypes.u8)
+        b.substitute(op, dequantise(integers, scale, zero, op.info.dtype))
+
+
 def _sink(b: Rebuilder, op: nn.TensorOp) -> None:
     data = op.operands if isinstance(op, nn.ConcatOp) else op.operands[:1]
+    _unify_signs(b, data)
+    data = op.operands[: len(data)]
     found = [producer(x, nn.DequantiseOp) for x in data]
     sources = [x for x in found if x and nn.info(x.input).shape == x.info.shape]
     kinds = {tuple(nn.info(x).dtype for x in source.operands) for source in sources}
