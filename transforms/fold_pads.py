@@ -1,6 +1,7 @@
 """Folds zeros that are padded around the spatial axes into the padding of a convolution.
 
-The pad may stand before a transpose, as in models that were written with channels last.
+The pad may stand before a transpose, as in models that were written with channels last. In a
+product of bytes the value may be another than zero.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import OpResult, SSAValue
 
 from ..dialects import algebra, nn
-from ..dialects.attributes import DimsAttr
+from ..dialects.attributes import DimsAttr, IntAttr
 from ..dialects.scalar import SizeOp
 from ..runtime import expr
 from ..runtime.expr import Dim, Dims
@@ -33,7 +34,10 @@ def _fold(op: nn.ConvOp) -> None:
     transpose = producer(op.input, nn.TransposeOp)
     pad = producer(transpose.input if transpose else op.input, nn.GenerateOp)
     widths = pad_widths(pad) if pad else None
-    if pad is None or widths is None or number(pad.inputs[1]) != op.padding_value:
+    if pad is None or widths is None or (fill := number(pad.inputs[1])) is None:
+        return
+    free = op.multiplies_bytes and {*op.before.data, *op.after.data} == {0}
+    if fill != op.padding_value and not free:
         return
     source, (before, after) = pad.inputs[0], widths
     if transpose:
@@ -47,6 +51,7 @@ def _fold(op: nn.ConvOp) -> None:
         source = moved.value
     op.before = DimsAttr(tuple(a + b for a, b in zip(op.before.data, before[2:])))
     op.after = DimsAttr(tuple(a + b for a, b in zip(op.after.data, after[2:])))
+    op.fill = IntAttr(int(fill)) if fill else None
     set_operand(op, 0, source)
 
 
