@@ -13,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from ..runtime import expr
@@ -21,6 +22,7 @@ from ..runtime.expr import Dims
 from . import buf, nn
 from .buf import Place, held
 from .layout import index_variables
+from .nn.flow import late_symbols
 from .plain_op import require
 
 Sizes = Mapping[str, int]
@@ -42,7 +44,11 @@ def verify_program(program: buf.ProgramOp) -> None:
     # A slice need not fit at each end of a symbol's range: the model cannot run at such sizes.
     samples = _samples(places)
     outside = [[view for view in views if _leaves_base(view, sizes)] for sizes in samples]
-    for view in outside[0]:
+    # Nor at either, if the host checks its place before each call.
+    module = program.parent_op()
+    host = nn.host_of(module) if isinstance(module, ModuleOp) else None
+    late = {var.name for var in late_symbols(host)} if host else set[str]()
+    for view in (x for x in outside[0] if late.isdisjoint(_names_in(x))):
         message = f"a view of {held(view.result)} leaves its base, {held(view.base)}"
         require(view not in outside[-1], message)
     for sizes, faults in zip(samples, outside):
@@ -139,8 +145,12 @@ class _Access:
         return [np.array([corner, corner], np.int64) for corner in corners]
 
 
+def _names_in(view: buf.ViewOp) -> set[str]:
+    return {var.name for entry in view.index.data for var in expr.variables(entry)}
+
+
 def _leaves_base(view: buf.ViewOp, sizes: Sizes) -> bool:
-    used = {var.name for entry in view.index.data for var in expr.variables(entry)}
+    used = _names_in(view)
     own = {f"${axis}" for axis in range(held(view.result).rank)}
     require(used <= own.union(sizes), "a view's index names an axis that the view does not have")
     access = _Access.of(view.result, view.index.data, sizes)

@@ -156,7 +156,7 @@ class ControlBuilder(CoreBuilder):
         return self._append(op)
 
     def row(self, x: Tensor, position: Dim, axis: int = 0) -> Tensor:
-        """``x`` at one position of an axis, such as a loop's step, which must lie inside it."""
+        """``x`` at one position of an axis, such as a loop's step."""
         shape = list(x.shape)
         if shape.pop(axis) == 0:
             return self.broadcast(self.constant(0, x.dtype), shape)

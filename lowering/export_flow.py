@@ -19,6 +19,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from ..dialects import buf, nn, ocl
 from ..dialects.interpreter import port
 from ..dialects.nn.flow import late_symbols, read_by, symbols_of, yielded
+from ..dialects.plain_op import origin
 from ..errors import Error
 from ..runtime import expr, steps
 from ..runtime.expr import Dim, Var
@@ -188,7 +189,11 @@ class _Steps:
     def _step(self, op: nn.FlowOp | nn.CallOp) -> steps.Step:
         inputs, results = self._slots(op.operands), self._slots(op.results)
         if isinstance(op, nn.CallOp):
-            return steps.Call(op.piece.data, inputs, results)
+            label, requires = (
+                ", ".join(origin(op)) or op.name,
+                op.requires.data if op.requires else (),
+            )
+            return steps.Call(label, op.piece.data, requires, inputs, results)
         bodies = [self.body(r.block, r.block.args, yielded(r)) for r in op.regions]
         if isinstance(op, nn.MeasureOp):
             return steps.Measure(op.label, op.free, inputs[0])

@@ -120,6 +120,8 @@ class FlowRequest(Request):
 
     def _call(self, step: Call) -> list[_Tensor]:
         piece = self._flow.pieces[step.piece]
+        if min(self._shape(step.requires), default=0) < 0:
+            raise Error(f"{step.label}: a size or a position that data decides is out of range")
         sizes = {name: self._sizes[name] for name in piece.symbols}
         results = [self._new(self._shape(slot.shape), slot) for slot in step.results]
         places = [self._slots[slot.number].place for slot in step.inputs]
@@ -209,12 +211,11 @@ class FlowRequest(Request):
         match_shapes(self._sizes, declared, actual, step.free, step.label)
 
     def _shape(self, dims: Dims) -> tuple[int, ...]:
-        shape = tuple(expr.evaluate(extent, self._sizes) for extent in dims)
-        if min(shape, default=0) < 0:
-            raise Error(f"the model cannot run at these sizes: {list(dims)} is {list(shape)}")
-        return shape
+        return tuple(expr.evaluate(extent, self._sizes) for extent in dims)
 
     def _new(self, shape: tuple[int, ...], slot: Slot) -> _Tensor:
+        if min(shape, default=0) < 0:
+            raise Error(f"the inputs are too small: {list(slot.shape)} would be {list(shape)}")
         return _tensor(self._allocate(math.prod(shape) * slot.element_bytes), shape, slot)
 
     def _allocate(self, size: int) -> Binding:

@@ -22,7 +22,9 @@ class Slot:
 
 @dataclass(frozen=True)
 class Call:
+    label: str
     piece: int
+    requires: Dims
     inputs: tuple[Slot, ...]
     results: tuple[Slot, ...]
 

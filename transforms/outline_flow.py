@@ -8,6 +8,7 @@ each graph that reads them, so that weights are packed and views move no data.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from xdsl.context import Context
@@ -17,8 +18,11 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from ..dialects import nn
+from ..dialects.nn.flow import late_symbols
 from ..dialects.plain_op import add_origin, origin
 from ..errors import Error
+from ..runtime import expr
+from ..runtime.expr import Dim
 from .rewriting import insert_before
 
 
@@ -52,6 +56,7 @@ class _Outliner:
         """All ops that leave the host."""
         self._repeated: set[Operation | Block] = set()
         self._constant: set[SSAValue] = set()
+        self._late = late_symbols(host)
         self._visit(host.body.block)
 
     def _visit(self, block: Block) -> None:
@@ -84,18 +89,37 @@ class _Outliner:
                 pieces.append((segment, *self._piece(segment)))
         pieces.reverse()
         made: dict[SSAValue, SSAValue] = {}
-        calls = {segment: (number, inputs) for number, (segment, inputs, _) in enumerate(pieces)}
+        numbers = {segment: number for number, (segment, _, _) in enumerate(pieces)}
         for segment in self._segments:
-            if segment in calls:
-                number, inputs = calls[segment]
-                types = [value.type for value in segment.wanted]
-                call = nn.CallOp.make((made.get(x, x) for x in inputs), types, piece=number)
+            if (number := numbers.get(segment)) is not None:
+                _, inputs, graph = pieces[number]
+                risks = dict(self._risks(graph))
+                call = nn.CallOp.make(
+                    (made.get(x, x) for x in inputs),
+                    (value.type for value in segment.wanted),
+                    piece=number,
+                    requires=tuple(risks) or None,
+                )
+                add_origin(call, (name for op in risks.values() for name in origin(op)))
                 insert_before(segment.end, call)
                 made |= zip(segment.wanted, call.results)
             segment.end.operands = [made.get(x, x) for x in segment.end.operands]
         for op in reversed(self._order):
             Rewriter.erase_op(op)
         return [graph for _, _, graph in pieces]
+
+    def _risks(self, graph: nn.GraphOp) -> Iterator[tuple[Dim, Operation]]:
+        """What data could make negative, and must not: extents, and the margins of slices."""
+        for op in graph.body.block.ops:
+            margins = [n for result in op.results for n in nn.info(result).shape]
+            if isinstance(op, nn.SliceOp):
+                counts = op.info.shape
+                for corner in (op.starts.data, op.source_index(tuple(n - 1 for n in counts))):
+                    for at, count, extent in zip(corner, counts, op.source.shape):
+                        margins += (expr.minimum(count, 1) * n for n in (at, extent - 1 - at))
+            for margin in margins:
+                if expr.lower(margin) < 0 and self._late & expr.variables(margin):
+                    yield margin, op
 
     def _home(self, value: SSAValue) -> _Segment | None:
         return self._homes.get(value.owner)

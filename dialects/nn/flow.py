@@ -182,6 +182,8 @@ class CallOp(PlainOp):
     name = "nn.call"
     inputs = var_operand_def(TensorType)
     piece = prop_def(IntAttr)
+    requires = opt_prop_def(DimsAttr)
+    """If one of these is negative, the piece would leave its memory, and the run fails."""
     outputs = var_result_def(TensorType)
 
 

@@ -63,7 +63,8 @@ def split(b: Builder, node: Node) -> Sequence[Value]:
         return [Listed(tuple(b.split(x, node.dims(1), axis)))]
     if (size := node.known(1).item()) < 1:
         raise Error(f"it cannot split into pieces of {size}")
-    return [sequences.chunks(b, x, axis, size, True)]
+    # The standard ignores keepdims here, but PyTorch's unbind counts on it, as ONNX Runtime allows.
+    return [sequences.chunks(b, x, axis, size, size > 1 or bool(node.get("keepdims")))]
 
 
 @converts_values("SequenceMap")

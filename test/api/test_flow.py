@@ -154,6 +154,18 @@ def test_sizes_that_do_not_fit_name_their_node(body, message, device):
         clathe.compile(module, device=device).run(inputs)
 
 
+@pytest.mark.parametrize("sizes", [range(2), range(9)])
+def test_a_row_past_the_end_is_an_error(sizes, device):
+    b = clathe.Builder()
+    x, count = b.input("x", (b.symbol("n", sizes), 2)), b.input("count", (), "i64")
+    with b.named("rows"):
+        (y,) = b.loop(lambda step: clathe.Iteration([], [b.row(x, step) + 1]), count=count)
+    model = clathe.compile(b.finish({"y": y}), device=device)
+    assert model(np.zeros((1, 2)), 1).tolist() == [[1, 1]]
+    with pytest.raises(clathe.Error, match=r"rows: .* out of range"):
+        model(np.zeros((1, 2)), 2)
+
+
 def test_what_the_builder_refuses():
     b = clathe.Builder()
     x, flag = b.input("x", (3,)), b.input("flag", (), "bool")
