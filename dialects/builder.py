@@ -317,11 +317,6 @@ class CoreBuilder:
     def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
         return self.emit(nn.ConcatOp, parts, axis=positive_axis(axis, parts[0].rank))
 
-    def scatter(self, data: Tensor, indices: Tensor, updates: Tensor, axis: int) -> Tensor:
-        return self.emit(
-            nn.ScatterOp, [data, indices, updates], axis=positive_axis(axis, data.rank)
-        )
-
     def matmul(self, a: Tensor, b: Tensor | Array) -> Tensor:
         """As ``numpy.matmul``."""
         b = self.tensor(b, a.dtype)

@@ -22,6 +22,7 @@ from .builder import Operand, Tensor, positive_axis
 from .conforming import ConformingBuilder
 from .control import Iteration
 from .scalar import INDEX, Scalar, ScalarBuilder
+from .scattering import ScatterBuilder
 
 _FAN = 16
 _BLOCK = 64
@@ -61,7 +62,7 @@ def _bisect(s: ScalarBuilder, most: int, low: Scalar, high: Scalar, stops: Calla
     return s.repeat(most.bit_length(), [low, high], halve)[0]
 
 
-class SelectionBuilder(ConformingBuilder):
+class SelectionBuilder(ConformingBuilder, ScatterBuilder):
     def argsort(self, x: Tensor, axis: int = -1, descending: bool = False) -> Tensor:
         """The i32 positions that sort an axis. Equals keep their order, and NaN is largest."""
         axis = positive_axis(axis, x.rank)
@@ -121,10 +122,10 @@ class SelectionBuilder(ConformingBuilder):
         starts = self._found(totals, self._most(self._count(flags), count))
         first = self._take(order, starts, 0)
         counts = self.generate(starts.shape, INDEX, run_length, [starts], "unique")
-        inverse = self.scatter(order, order, totals - 1, 0)
+        inverse = self.scatter(order, order, totals - 1, 0, distinct=True)
         if not sort:
             seen = self.argsort(first)
-            ranks = self.scatter(seen, seen, self._places(seen.shape, 0), 0)
+            ranks = self.scatter(seen, seen, self._places(seen.shape, 0), 0, distinct=True)
             first, counts = self._take(first, seen, 0), self._take(counts, seen, 0)
             inverse = self._take(ranks, inverse, 0)
         numbers = (self.cast(each, dtypes.i64) for each in (first, inverse, counts))

@@ -7,10 +7,12 @@ from dataclasses import replace
 
 import pyopencl as cl
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 
-from ..dialects import nn
+from ..dialects import nn, ocl
 from ..errors import UnsupportedError
 from ..runtime.devices import describe, runs_chains
+from ..runtime.dtypes import f64
 from ..runtime.executable import Executable
 from ..runtime.plan import Plan
 from ..runtime.programs import BuildError
@@ -30,6 +32,8 @@ def plan_for(
     module: ModuleOp, device: cl.Device, threads: int | None, within: Target | None = None
 ) -> Plan:
     """The module is at the kernel stage. ``within`` limits the vendor instructions further."""
+    if not device.double_fp_config:
+        _refuse_f64(module, device.name.strip())
     native = describe(device)
     sm = min(vendor_level(module, device), (within or native).sm)
     limited = native.with_cores(threads or native.units) != native
@@ -53,8 +57,6 @@ def load_module(
         pipeline.configure(module, None if decided else chosen, options.precision, options.disable)
         is_tuned = tuned.lower_for_device(module, device)
         plan = plan_for(module, device, options.threads, chosen)
-        if any("double" in source for source in plan.programs) and not device.double_fp_config:
-            raise UnsupportedError(f"the model computes in f64, which {device.name} lacks")
         summary = {**plan.summary, "device": device.name.strip(), "fallbacks": refusals}
         try:
             return Executable(replace(plan, summary=summary), queue)
@@ -67,6 +69,22 @@ def load_module(
             vendor = f"sm_{chosen.sm}" if chosen.sm else "the CPU"
             refusals.append(f"the instructions of {vendor} were left out: {error}")
     raise AssertionError("the last target either loads or raises")
+
+
+def _refuse_f64(module: ModuleOp, device: str) -> None:
+    def is_f64(value: SSAValue) -> bool:
+        if isinstance(value.type, ocl.PointerType):
+            return ocl.pointee_of(value)[1].dtype is f64
+        return isinstance(value.type, ocl.ValueType) and ocl.vector_of(value).dtype is f64
+
+    wide = {
+        key
+        for key, kernel in ocl.kernels(module).items()
+        if any(map(is_f64, (*kernel.pointers, *(x for op in kernel.walk() for x in op.results))))
+    }
+    for node in module.walk():
+        if isinstance(node, ocl.NodeOp) and any(x.kernel.data in wide for x in node.launches):
+            raise UnsupportedError(f"{node.label.data}: it computes in f64, which {device} lacks")
 
 
 def _fallbacks(target: Target) -> Iterator[Target]:

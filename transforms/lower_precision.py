@@ -6,7 +6,8 @@ One walk in order decides the results of each group, and views and concats follo
 - what is computed from a finite constant beyond the 16-bit range, such as a mask of -3.4e38, up to
   an op whose result is bounded: a softmax, a norm, or an attention that takes it as its bias;
 - what maps and ``nn.generate`` compute from no activation, such as masks and positions;
-- the results of a reduction, unless only contractions read them.
+- the results of a reduction, unless only contractions read them, and those of a scatter that
+  combines its updates.
 
 A contraction gets the attribute ``nn.precision``, which lets its kernel round the operands to 16
 bits, unless one of them may be beyond the range. An attention, whose GPU kernel always rounds, then
@@ -112,6 +113,8 @@ class _Narrowing:
             inner = group.results[position]
             if inner in self._large:
                 self._large.add(result)
+            if isinstance(anchor, nn.ScatterOp) and anchor.combine:
+                continue
             summed = isinstance(anchor, nn.ReduceOp)
             if not wanted or (summed and not all(map(_is_contraction, readers(result)))):
                 continue

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -22,6 +23,7 @@ from ...runtime import expr
 from ...runtime.dtypes import Array
 from ...runtime.expr import Dim, Dims
 from ..attributes import DimsAttr, IntAttr, IntsAttr, TensorInfo, TensorType, TextAttr, info
+from ..functions import FUNCTIONS
 from ..layout import Layout, reshape_runs
 from ..plain_op import require
 from .base import (
@@ -294,6 +296,9 @@ class ScatterOp(TensorOp):
     ``axis`` taken from ``indices``. Negative positions count from the end.
 
         %y = nn.scatter %data, %indices, %updates axis=1 : !nn.tensor<f32[2, 9]>
+
+    Updates apply in order. Each replaces the element, or joins it through ``combine``, which is
+    add, mul, max or min. ``distinct=1`` promises that no two of them meet.
     """
 
     name = "nn.scatter"
@@ -301,13 +306,21 @@ class ScatterOp(TensorOp):
     indices = operand_def(TensorType)
     updates = operand_def(TensorType)
     axis = prop_def(IntAttr)
+    combine = opt_prop_def(TextAttr)
+    distinct = opt_prop_def(IntAttr)
     result = result_def(TensorType)
     traits = traits_def(Pure())
+
+    @property
+    def function(self) -> str | None:
+        return self.combine.data if self.combine else None
 
     def infer_shape(self) -> Dims:
         data, indices, updates = map(info, self.operands)
         require_axes([self.axis.data], data.rank)
         require_one_compute_type([self.data, self.updates])
+        known = self.function in (None, "add", "mul", "max", "min")
+        require(known, f"{self.function!r} is not a way to combine updates")
         require(indices.dtype.kind == "signed", "indices must be signed integers")
         require(
             indices.shape == updates.shape
@@ -324,9 +337,16 @@ class ScatterOp(TensorOp):
         data, indices, updates = operands
         places: list[Array] = list(np.indices(indices.shape, sparse=True))
         places[self.axis.data] = indices
-        result = data.copy()
+        result = data.astype(self.info.dtype.compute.numpy) if self.function else data.copy()
         try:
-            result[tuple(places)] = updates
+            if self.function:
+                ufunc: Any = FUNCTIONS[self.function].numpy
+                with np.errstate(all="ignore"):
+                    ufunc.at(result, tuple(places), updates.astype(result.dtype))
+            else:
+                # NumPy assigns in the order of memory.
+                dense = map(np.ravel, np.broadcast_arrays(*places))
+                result[tuple(dense)] = updates.ravel()
         except IndexError:
             raise Error("an index is out of range") from None
         return result

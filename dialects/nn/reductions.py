@@ -21,6 +21,7 @@ from ...runtime import expr
 from ...runtime.dtypes import Array, DType
 from ...runtime.expr import Dims
 from ..attributes import IntAttr, IntsAttr, NumberAttr, TensorType, TextAttr, info
+from ..functions import FUNCTIONS
 from ..plain_op import require
 from .base import (
     ProductOp,
@@ -97,7 +98,8 @@ class ReduceOp(AxesOp):
         with np.errstate(all="ignore"):
             result = combine[function].reduce(x, self.axes.data, keepdims=True, initial=initial)
             if self.kind.data == "mean":
-                return result / np.prod([x.shape[axis] for axis in self.axes.data])
+                count = np.prod([x.shape[axis] for axis in self.axes.data])
+                return FUNCTIONS["div"].numpy(result, np.array(count).astype(result.dtype))
         return result
 
 

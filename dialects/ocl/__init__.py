@@ -4,6 +4,7 @@ from xdsl.ir import Dialect
 
 from .body import (
     ApplyOp,
+    AtomicMaxOp,
     AwaitOp,
     BarrierOp,
     BodyOp,
@@ -44,7 +45,7 @@ OCL = Dialect(
     [
         *(ProgramOp, ChainOp, NodeOp, LaunchOp, FaultsOp, KernelOp),
         *(ConstantOp, IndexOp, HoldsOp, ApplyOp, ExtractOp, LoadOp, StoreOp, PrefetchOp),
-        *(PrivateOp, LocalOp, ForOp, IfOp, AwaitOp, BarrierOp),
+        *(PrivateOp, LocalOp, ForOp, IfOp, AwaitOp, BarrierOp, AtomicMaxOp),
         *(ShuffleOp, CopyAsyncOp, CopyCommitOp, CopyWaitOp, LoadMatrixOp, MmaOp),
         *(DotOp, GroupMmaOp, GroupSyncOp),
     ],
@@ -54,6 +55,7 @@ OCL = Dialect(
 __all__ = [
     "OCL",
     "ApplyOp",
+    "AtomicMaxOp",
     "AwaitOp",
     "BarrierOp",
     "BodyOp",

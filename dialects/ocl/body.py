@@ -314,6 +314,20 @@ class StoreOp(BodyOp):
 
 
 @irdl_op_definition
+class AtomicMaxOp(BodyOp):
+    """Raises an i32 in global memory to a value, whatever other lanes do to it meanwhile."""
+
+    name = "ocl.atomic_max"
+    SIGNATURE: ClassVar[tuple[str, int]] = ("pv", 1)
+
+    def verify_(self) -> None:
+        BodyOp.verify_(self)
+        word = Vector(dtypes.i32)
+        fits = pointee_of(self.operands[0]) == ("global", word)
+        require(fits and vector_of(self.operands[1]) == word, "it takes one i32 in global memory")
+
+
+@irdl_op_definition
 class PrefetchOp(BodyOp):
     """A hint that an address, which need not be valid, will be read soon."""
 

@@ -11,7 +11,8 @@ from xdsl.ir import SSAValue
 
 from ...dialects import nn
 from ...dialects.layout import Layout
-from ...errors import Error
+from ...dialects.plain_op import origin
+from ...errors import Error, UnsupportedError
 from ...runtime import expr
 from ...runtime.expr import Dim
 from ...runtime.target import Target
@@ -107,6 +108,16 @@ class Generator(ABC):
             along, passes = self.operand_access(group, placement, operand)
             time += passes * sum(traffic(v, along) for v in group.arguments if v in prologue)
         return time
+
+
+def require_short_axes(op: nn.TensorOp) -> None:
+    """Addresses have 64 bits where they need them, but a position that is computed with has 32."""
+    for tensor in map(nn.info, (*op.operands, op.value)):
+        if max(map(expr.upper, tensor.shape), default=0) >= 2**31:
+            raise UnsupportedError(
+                f"{', '.join(origin(op)) or op.name}: {op.kind_name} takes fewer than 2^31 "
+                f"elements along each axis, and {tensor} has more"
+            )
 
 
 def widest_vector(extent: Dim, most: int, dividing: bool = False) -> int:

@@ -16,13 +16,13 @@ from ...dialects import nn
 from ...dialects.layout import Layout
 from ...dialects.nn.reductions import identity_of
 from ...dialects.nn.windows import rounded_quotient
-from ...runtime import dtypes, expr
+from ...runtime import expr
 from ...runtime.expr import Dim, Dims
 from ...runtime.target import Target
 from ...transforms.implementation import Placement
 from .body import Body
 from .builder import Value, below, inside
-from .generator import GPU_LANES, Generator, Job, access_width, widest_vector
+from .generator import GPU_LANES, Generator, Job, access_width, require_short_axes, widest_vector
 
 _CPU_TILE_WORK = 1 << 15
 """Element operations that are worth a work-group of their own."""
@@ -88,7 +88,7 @@ def sweep(
                 visit(body, strips)
 
 
-def _finish_strip(
+def finish_strip(
     body: Body, strip: list[tuple[Dims, list[Dim]]], element: Callable[[Dims], Value | None]
 ) -> None:
     elements: list[tuple[Dims, list[Dim], Value | None]] = []
@@ -127,12 +127,14 @@ class Pointwise(Generator):
 
     def generate(self, job: Job) -> None:
         group, op = job.group, job.group.anchor
+        if op is not None:
+            require_short_axes(op)
 
         def visit(body: Body, strip: list[tuple[Dims, list[Dim]]]) -> None:
             def element(index: Dims) -> Value | None:
                 return body.generated(op, index) if isinstance(op, nn.GenerateOp) else None
 
-            _finish_strip(body, strip, element)
+            finish_strip(body, strip, element)
 
         work = len(group.arguments) + group.arithmetic(group.epilogue)
         sweep(job, group.output, visit, work=work, flat=op is None)
@@ -186,7 +188,7 @@ class Windowed(Generator):
 
         def visit(body: Body, indices: list[tuple[Dims, list[Dim]]]) -> None:
             def finish() -> None:
-                _finish_strip(body, indices, lambda index: _window_element(body, op, index))
+                finish_strip(body, indices, lambda index: _window_element(body, op, index))
 
             if job.target.is_gpu:
                 return finish()
@@ -248,42 +250,6 @@ def _window_element(body: Body, op: nn.WindowOp, index: Dims) -> Value:
     if not dtype.is_float:
         return rounded_quotient(total, divisor).to(op.info.dtype)
     return (total / divisor).apply("sqrt") if kind == "l2" else total / divisor
-
-
-class Scatter(Generator):
-    """Copies the data, and then writes the updates in a second kernel."""
-
-    name = "scatter"
-
-    def accepts(self, group: nn.Group, target: Target) -> bool:
-        return isinstance(group.anchor, nn.ScatterOp)
-
-    def generate(self, job: Job) -> None:
-        op = job.group.anchor
-        assert isinstance(op, nn.ScatterOp)
-        axis = op.axis.data
-
-        def copy(body: Body, strip: list[tuple[Dims, list[Dim]]]) -> None:
-            _finish_strip(body, strip, lambda index: body.read(op.data, index))
-
-        def update(body: Body, strip: list[tuple[Dims, list[Dim]]]) -> None:
-            ((index, conditions),), k = strip, body.k
-            with k.when(*conditions):
-                chosen, extent = body.read(op.indices, index), op.info.shape[axis]
-                chosen = chosen if chosen.dtype.size >= 4 else chosen.to(dtypes.i32)
-                chosen = (chosen < 0).select(
-                    chosen + k.index_value(extent).to(chosen.dtype), chosen
-                )
-                position = body.checked_index(chosen, extent, checked=True)
-                with (
-                    k.when(extent - 1),
-                    k.given(chosen.eq(k.index_value(position).to(chosen.dtype))),
-                ):
-                    at = (*index[:axis], position, *index[axis + 1 :])
-                    body.finish(at, body.read(op.updates, index))
-
-        sweep(job, job.group.output, copy, flat=True)
-        sweep(job, nn.info(op.updates), update, width=1)
 
 
 def clear_halos(job: Job) -> None:

@@ -8,8 +8,9 @@ from .binary_conv import BinaryConv
 from .contraction_cpu import VectorContraction
 from .contraction_gpu import CONTRACTIONS
 from .generator import Generator
-from .pointwise import Pointwise, Scatter, Windowed
+from .pointwise import Pointwise, Windowed
 from .rows import Rows
+from .scatter import Scatter
 
 IMPLEMENTATIONS: list[Generator] = [
     BinaryConv(),

@@ -16,6 +16,7 @@ from ..operators.indexing import scatter_elements
 from .node import Node, converts
 
 ML = "ai.onnx.ml"
+_AGGREGATES = ("add", 0.0), ("add", 0.0), ("min", np.inf), ("max", -np.inf)
 _MEMBER = 6
 _OUTCOMES = (0b0011, 0b0001, 0b0110, 0b0100, 0b0010, 0b0101, 0)
 """For each mode of a tree's node, whether it holds for a feature below, at and above the split."""
@@ -86,7 +87,7 @@ def tree_ensemble(b: Builder, node: Node) -> Tensor:
     weights = b.gather(b.constant(node.get("leaf_weights"), wide), leaves)
     targets = b.gather(b.constant(node.get("leaf_targetids"), INDEX), leaves)
     aggregate = node.get("aggregate_function")
-    reduction, start = (("add", 0), ("add", 0), ("min", np.inf), ("max", -np.inf))[aggregate]
+    reduction, start = _AGGREGATES[int(aggregate)]
     y = scatter_elements(b, b.full(shape, start, wide), targets, weights, 1, reduction)
     y = y.eq(start).select(0, y) / (1 if aggregate else expr.upper(leaves.shape[1]))
     match node.get("post_transform"):

@@ -43,7 +43,7 @@ def tensor_scatter(b: Builder, node: Node) -> Tensor:
         positions = positions + b.along(node[2], 0, cache.rank)
     if node.get("mode") == "circular":
         positions = b.apply("rem", positions, b.dimensions([cache.shape[axis]]))
-    return b.scatter(cache, b.broadcast(positions, update.shape), update, axis)
+    return b.scatter(cache, b.broadcast(positions, update.shape), update, axis, distinct=True)
 
 
 @converts("OneHot")

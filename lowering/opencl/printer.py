@@ -180,6 +180,8 @@ class KernelPrinter:
                 loose = f"vstore{vector.width}({lanes}, 0, {names[0]} + ({at[0]}));"
                 guard = f"if ({names[2]}) " if names[2:] else ""
                 self._line(guard + (f"{place} = {names[1]};" if place else loose))
+            case ocl.AtomicMaxOp():
+                self._line(f"atomic_max({names[0]} + ({at[0]}), {names[1]});")
             case ocl.PrefetchOp():
                 self._line(f"PREFETCH({names[0]} + ({at[0]}));")
             case ocl.PrivateOp():

@@ -60,7 +60,7 @@ def gather_nd(b: Builder, node: Node) -> Tensor:
 def scatter_update(b: Builder, node: Node) -> Tensor:
     x, indices, (axis,) = node[0], node[1], node.axes(3)
     shape = (*x.shape[:axis], expr.product(indices.shape), *x.shape[axis + 1 :])
-    places = b.broadcast(b.along(indices, axis, x.rank), shape)
+    places = b.along(indices, axis, x.rank)
     return b.scatter(x, places, b.reshape(node[2], shape), axis)
 
 

@@ -24,26 +24,40 @@ def sign(b: Builder, x: Tensor) -> Tensor:
 
 
 def power(b: Builder, base: Tensor, exponent: Tensor) -> Tensor:
-    def body(base: Scalar, exponent: Scalar) -> Scalar:
-        if base.dtype.is_float:
-            return base.call("pow", base, exponent.to(base.dtype))
-        if exponent.dtype.is_float:
-            return base.call("pow", base.to(dtypes.f64), exponent.to(dtypes.f64)).to(base.dtype)
-        return _integer_power(base, exponent)
+    """Whole powers of integers are exact, and wrap as products do."""
 
-    known = None if base.dtype.is_float or exponent.rank else b.known(exponent)
+    def of_float(x: Scalar, y: Scalar) -> Scalar:
+        return x.call("pow", x, y.to(x.dtype))
+
+    if base.dtype.is_float:
+        return b.map(of_float, base, exponent, dtype=base.dtype)
+    known = None if exponent.rank else b.known(exponent)
     if known is not None and known.item() in (1, 2, 3, 4):
         # Written out, so that it folds where the base holds dimensions.
         return reduce(Tensor.__mul__, [base] * int(known.item()))
-    return b.map(body, base, exponent, dtype=base.dtype)
+
+    def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
+        x, y = s.load(0, index), s.load(1, index)
+        if not y.dtype.is_float:
+            return _integer_power(x, y)
+        is_whole = y.eq(y.apply("trunc")) & (abs(y) < 2.0**63)
+        exact = _integer_power(x, is_whole.select(y, 0).to(dtypes.i64))
+        return is_whole.select(exact, of_float(x.to(dtypes.f64), y).to(x.dtype))
+
+    shape = (base + b.cast(exponent, base.dtype)).shape
+    operands = [b.broadcast(base, shape), b.broadcast(exponent, shape)]
+    return b.generate(shape, base.dtype, body, operands, "power")
 
 
 def _integer_power(base: Scalar, exponent: Scalar) -> Scalar:
-    """By squaring. Beyond six bits of exponent all but 0, 1 and -1 overflow, and parity decides."""
-    bits = ((exponent >= 0) & (exponent < 64)).select(exponent, (exponent & 1) + 62)
-    result, square = base.builder.constant(1, base.dtype), base
-    for bit in range(6):
-        result, square = (bits & 1 << bit).ne(0).select(result * square, result), square * square
+    """By squaring. A negative power is zero, unless the base is 1 or -1."""
+
+    def step(_: Scalar, result: Scalar, square: Scalar, bits: Scalar) -> list[Scalar]:
+        return [(bits & 1).ne(0).select(result * square, result), square * square, bits >> 1]
+
+    s = base.builder
+    steps = ((exponent >= 0) & (exponent < 64)).select(s.size(6), exponent.dtype.bits)
+    result, *_ = s.repeat(64, [s.constant(1, base.dtype), base, exponent], step, steps)
     return ((exponent < 0) & abs(base).ne(1)).select(0, result)
 
 

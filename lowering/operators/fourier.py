@@ -167,11 +167,12 @@ def mel_weights(bands: int, length: int, rate: int, lowest: float, highest: floa
         raise Error("the sizes must be positive, and the edges in order")
     low, high = np.log1p(np.array([lowest, highest]) / 700)
     hertz = 700 * np.expm1(low + np.arange(bands + 2) * (high - low) / (bands + 2))
-    edges = (length + 1) * hertz // rate
+    edges: Array = (length + 1) * hertz // rate
     if edges[-1] > length // 2 + 1:
         raise Error(f"{highest} Hz is beyond half the sample rate")
     left, centre, right = edges[:-2], edges[1:-1], edges[2:]
-    at = np.arange(length // 2 + 1)[:, None]
+    at: Array = np.arange(length // 2 + 1)[:, None]
     rising = (at - left) / np.maximum(centre - left, 1)
     falling = (right - at) / np.maximum(right - centre, 1)
-    return np.where(at == centre, 1, np.maximum(np.where(at < centre, rising, falling), 0))
+    slopes: Array = np.where(at < centre, rising, falling)
+    return np.where(at == centre, 1, np.maximum(slopes, 0))

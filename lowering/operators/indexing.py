@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from ...dialects.builder import Tensor
 from ...dialects.layers import Builder, from_front
+from ...dialects.nn.reductions import identity_of
 from ...dialects.scalar import INDEX, Scalar, ScalarBuilder
 from ...errors import Error
 from ...runtime import dtypes, expr
@@ -53,45 +52,28 @@ def scatter_elements(
     reduction: str,
     fresh: bool = False,
 ) -> Tensor:
-    """With a reduction, each element looks through its updates in order, so results repeat.
+    """``reduction`` is none, add, mul, max, min or mean.
 
     If ``fresh``, an element that has updates takes no part in their reduction itself.
     """
-    plain = b.scatter(x, indices, updates, axis)
     if reduction == "none":
-        return plain
-    if reduction == "mean":
-        wide = x.dtype.compute if x.dtype.is_float else dtypes.integer(64, x.dtype.kind == "signed")
-        total = scatter_elements(
-            b, b.convert(x, wide), indices, b.convert(updates, wide), axis, "add", fresh
+        return b.scatter(x, indices, updates, axis)
+    if reduction != "mean":
+        if fresh:
+            neutral = b.full(updates.shape, identity_of(reduction, x.dtype), x.dtype)
+            x = b.scatter(x, indices, neutral, axis)
+        return b.scatter(x, indices, updates, axis, reduction)
+    wide = x.dtype.compute if x.dtype.is_float else dtypes.integer(64, x.dtype.kind == "signed")
+    total, count = (
+        scatter_elements(b, data, indices, terms, axis, "add", fresh)
+        for data, terms in (
+            (b.convert(x, wide), b.convert(updates, wide)),
+            (b.full(x.shape, 1, wide), b.full(updates.shape, 1, wide)),
         )
-        ones = b.full(x.shape, 1, wide), indices, b.full(updates.shape, 1, wide)
-        count = scatter_elements(b, *ones, axis, "add", fresh)
-        if not wide.is_float:
-            total = total - (b.apply("rem", total, count) < 0).select(count - 1, 0)
-        return b.convert(total / count, x.dtype)
-    logical = {"add": "or", "mul": "and", "max": "or", "min": "and"}
-    if reduction not in logical:
-        raise Error(f"{reduction!r} is not a reduction")
-    function = logical[reduction] if x.dtype is dtypes.boolean else reduction
-    if fresh:
-        least, greatest = (-np.inf, np.inf) if x.dtype.is_float else x.dtype.limits
-        neutral = {"add": 0, "mul": 1, "max": least, "min": greatest}[reduction]
-        x = b.scatter(x, indices, b.full(updates.shape, neutral, x.dtype), axis)
-
-    def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
-        def combine(step: Scalar, so_far: Scalar) -> list[Scalar]:
-            at = replaced(index, axis, step)
-            hit = s.load(1, at).eq(index[axis])
-            for other, (few, many) in enumerate(zip(indices.shape, x.shape)):
-                if other != axis and few != many:
-                    hit = hit & (index[other] < s.size(few))
-            return [hit.select(s.apply(function, so_far, s.load(2, at)), so_far)]
-
-        return s.repeat(indices.shape[axis], [s.load(0, index)], combine)[0]
-
-    checked = b.gather(b.arange(x.shape[axis], INDEX), indices)
-    return b.generate(x.shape, x.dtype, body, [x, checked, updates], "scatter")
+    )
+    if not wide.is_float:
+        total = total - (b.apply("rem", total, count) < 0).select(count - 1, 0)
+    return b.convert(total / count, x.dtype)
 
 
 def scatter_nd(b: Builder, x: Tensor, indices: Tensor, updates: Tensor, reduction: str) -> Tensor:
@@ -99,7 +81,7 @@ def scatter_nd(b: Builder, x: Tensor, indices: Tensor, updates: Tensor, reductio
     rows, width = expr.product(x.shape[:depth]), expr.product(x.shape[depth:])
     count = expr.product(indices.shape[:-1])
     numbers = gather_nd(b, b.reshape(b.arange(rows, INDEX), x.shape[:depth]), indices, 0)
-    numbers = b.broadcast(b.reshape(numbers, (count, 1)), (count, width))
+    numbers = b.reshape(numbers, (count, 1))
     table, updates = b.reshape(x, (rows, width)), b.reshape(updates, (count, width))
     return b.reshape(scatter_elements(b, table, numbers, updates, 0, reduction), x.shape)
 
