@@ -62,6 +62,19 @@ def _bisect(s: ScalarBuilder, most: int, low: Scalar, high: Scalar, stops: Calla
     return s.repeat(most.bit_length(), [low, high], halve)[0]
 
 
+def box_ends(a: Scalar, b: Scalar, centred: bool) -> tuple[Scalar, Scalar]:
+    """Along one axis, from two opposite corners or from the centre and the size."""
+    return (a - b / 2, a + b / 2) if centred else (a.min(b), a.max(b))
+
+
+def box_overlap(a: Sequence[Scalar], b: Sequence[Scalar]) -> Scalar:
+    """The IoU of two boxes, each its least corner and then its greatest."""
+    height, width = (a[n + 2].min(b[n + 2]) - a[n].max(b[n]) for n in (0, 1))
+    areas = [(box[2] - box[0]) * (box[3] - box[1]) for box in (a, b)]
+    shared = height * width
+    return ((height > 0) & (width > 0)).select(shared / (areas[0] + areas[1] - shared), 0)
+
+
 class SelectionBuilder(ConformingBuilder, ScatterBuilder):
     def argsort(self, x: Tensor, axis: int = -1, descending: bool = False) -> Tensor:
         """The i32 positions that sort an axis. Equals keep their order, and NaN is largest."""
@@ -159,8 +172,7 @@ class SelectionBuilder(ConformingBuilder, ScatterBuilder):
         def corner(s: ScalarBuilder, row: Scalar, side: Scalar, place: Scalar) -> Scalar:
             box = [row / s.size(classes), s.load(1, [row, place])]
             a, b = s.load(0, [*box, side % 2]), s.load(0, [*box, side % 2 + 2])
-            a, b = (a - b / 2, a + b / 2) if centred else (a.min(b), a.max(b))
-            return (side < 2).select(a, b)
+            return (side < 2).select(*box_ends(a, b, centred))
 
         ranked = self.generate((rows, 4, order.shape[1]), wide, corner, [boxes, order], "suppress")
         kept, counts = self._suppressed(ranked, available, most, overlap)
@@ -208,11 +220,7 @@ class SelectionBuilder(ConformingBuilder, ScatterBuilder):
 
         def clash(s: ScalarBuilder, row: Scalar, *places: Scalar) -> Scalar:
             a, b = ([s.load(0, [row, s.size(side), at]) for side in range(4)] for at in places)
-            height, width = (a[n + 2].min(b[n + 2]) - a[n].max(b[n]) for n in (0, 1))
-            areas = [(box[2] - box[0]) * (box[3] - box[1]) for box in (a, b)]
-            shared = height * width
-            ratio = shared / (areas[0] + areas[1] - shared)
-            return (height > 0) & (width > 0) & (ratio > s.load(1, []))
+            return box_overlap(a, b) > s.load(1, []).max(0)
 
         def settle(step: Dim, kept: Tensor, counts: Tensor) -> Iteration:
             first = step * _BLOCK

@@ -14,6 +14,7 @@ FILTERS, GROUPED = Const(normal(4, 4, 2, 2)), Const(normal(2, 2, 2, 3, 2))
 QKV = normal(2, 3, 5, 8), normal(2, 3, 6, 8), normal(2, 3, 6, 4)
 SCORES, LENGTHS = normal(3, 20, 3), np.int32([20, 7, 1])
 BEAMS = np.random.default_rng(0).integers(0, 4, (2, 6, 3, 4)).astype(np.int32)
+LABELS = np.int32(normal(3, 20) > 0)
 REDUCTIONS = "Sum-1 Mean-1 Prod-1 Max-1 Min-1 L1-4 L2-4"
 
 CASES = [
@@ -108,8 +109,19 @@ CASES = [
     ),
     case("GRN-1", IMAGE, bias=0.1),
     *(
-        case("LRN-1", IMAGE, axes, alpha=0.5, beta=0.6, bias=1.5, size=size)
+        case("LRN-1", IMAGE, axes, alpha=0.5, beta=0.6, bias=2.0, size=size)
         for axes, size in (([1], 3), ([2, 3], 3), ([1], 4))
+    ),
+    # The plugin truncates the bias to a whole number.
+    case(
+        "LRN-1",
+        IMAGE,
+        [1],
+        alpha=0.5,
+        beta=0.75,
+        bias=1.5,
+        size=1,
+        expected=lambda x, _: [x / (1.5 + 0.5 * x * x) ** 0.75],
     ),
     case("GroupNormalization-12", IMAGE, *STATISTICS[:2], num_groups=2, epsilon=0.01),
     *(case(f"Reduce{name}", X, [0, -1], keep_dims="M" in name) for name in REDUCTIONS.split()),
@@ -139,6 +151,59 @@ CASES = [
         np.int32([0]),
         merge_repeated=False,
         classes_index_type="i64",
+    ),
+    *(
+        case("CTCLoss-4", SCORES, np.int32([20, 7, 1]), LABELS, np.int32([8, 3, 1]), **options)
+        for options in (
+            {"ctc_merge_repeated": True},
+            {"ctc_merge_repeated": False, "preprocess_collapse_repeated": True},
+            {"ctc_merge_repeated": True, "unique": True},
+        )
+    ),
+    case(
+        "CTCLoss-4",
+        SCORES,
+        LENGTHS,
+        LABELS + 1,
+        np.int32([8, 3, 1]),
+        np.array(0, np.int32),
+        ctc_merge_repeated=False,
+    ),
+    case("DFT-7", normal(3, 4, 5, 2), [-1, 1]),
+    case("DFT-7", normal(3, 4, 5, 2), [0, 2], [4, -1]),
+    case("IDFT-7", normal(3, 4, 5, 2), [1, 2], [3, 6]),
+    case("RDFT-9", X, [0, 1]),
+    case("IRDFT-9", np.fft.rfft2(X)[..., None].view(np.float32), [1, 2], [4, 5]),
+    case(
+        "GridSample-9",
+        IMAGE,
+        normal(2, 3, 3, 2),
+        mode="bilinear",
+        padding_mode="border",
+        align_corners=True,
+    ),
+    case(
+        "DeformableConvolution-1",
+        IMAGE,
+        normal(2, 8, 4, 2),
+        FILTERS,
+        **CONV,
+        group=1,
+        deformable_group=1,
+    ),
+    *(
+        case(
+            "DeformableConvolution-8",
+            IMAGE,
+            normal(2, 16, 4, 2),
+            normal(4, 2, 2, 2),
+            normal(2, 8, 4, 2),
+            **CONV,
+            group=2,
+            deformable_group=2,
+            bilinear_interpolation_pad=fades,
+        )
+        for fades in (False, True)
     ),
     case("GatherTree-1", *BEAMS, np.int32([6, 3, 9]), np.array(2, np.int32)),
 ]

@@ -34,7 +34,7 @@ from .patterns import (
     private,
     producer,
 )
-from .rewriting import GraphPass, replace
+from .rewriting import GraphPass, replace, set_operand
 
 _LARGEST_HEAD = 256
 _LONGEST_CHAIN = 5
@@ -49,6 +49,8 @@ class RecogniseAttention(GraphPass):
         for attention in ops_of(graph, nn.AttentionOp):
             if not _has_kernel(list(attention.operands[:3]), module):
                 _expand(attention)
+            elif not nn.is_disabled(module, "fusion"):
+                _absorb_scales(attention)
         if nn.is_disabled(module, "fusion"):
             return
         for op in ops_of(graph, nn.MatmulOp):
@@ -73,6 +75,14 @@ def _has_kernel(operands: list[SSAValue], module: ModuleOp) -> bool:
     if not target.is_gpu:
         return all(isinstance(size, int) and 0 < size <= _LARGEST_HEAD for size in heads)
     return on_tensor_cores(operands, module) and all(size in _MATRIX_HEADS for size in heads)
+
+
+def _absorb_scales(op: nn.AttentionOp) -> None:
+    for position in (0, 1):
+        value, factor = _unscaled(op.operands[position])
+        if value.type == op.operands[position].type and factor != 1:
+            set_operand(op, position, value)
+            op.scale = type(op.scale)(op.scale.data * factor)
 
 
 def _expand(op: nn.AttentionOp) -> None:

@@ -15,7 +15,14 @@ from ...runtime.files import ModelFiles
 from .network import Layer, refuse_pointer
 
 LARGEST_SIZE = 2**31 - 1
-_ALIASES = {"boolean": "bool", "fp16": "f16", "fp32": "f32", "fp64": "f64", "bin": "u1"}
+_ALIASES = {
+    "boolean": "bool",
+    "fp16": "f16",
+    "fp32": "f32",
+    "fp64": "f64",
+    "bin": "u1",
+    "f8e4m3": "f8e4m3fn",
+}
 
 
 def _type_name(text: str) -> str:
@@ -63,9 +70,9 @@ class Weights:
         count, name = math.prod(shape), _type_name(declared_type(layer))
         if name == "u1":
             array = np.unpackbits(self._span(layer, -(-count // 8)), count=count)
-        elif name in ("u4", "i4"):
-            pairs = self._span(layer, -(-count // 2)).view(np.int8 if name == "i4" else np.uint8)
-            array = np.stack([pairs << 4 >> 4, pairs >> 4], -1).ravel()[:count]
+        elif name in dtypes.BY_NAME and dtypes.BY_NAME[name].per_byte > 1:
+            dtype = dtypes.BY_NAME[name]
+            array = dtypes.unpack_bits(self._span(layer, -(-count // dtype.per_byte)), dtype, count)
         elif name == "bool":
             array = self._span(layer, count) != 0
         else:

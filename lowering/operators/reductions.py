@@ -57,14 +57,14 @@ def position_of_extreme(b: Builder, x: Tensor, kind: str, axis: int, last: bool 
     return b.reduce(candidates, "max" if last else "min", [axis])
 
 
-def _log_add_exp(x: Scalar, y: Scalar) -> Scalar:
+def log_add_exp(x: Scalar, y: Scalar) -> Scalar:
     return x.max(y) + x.eq(y).select(0, -abs(x - y)).apply("exp").apply("log1p")
 
 
 SCANS: dict[str, tuple[Callable[[Scalar, Scalar], Scalar], float]] = {
     "CumSum": (Scalar.__add__, 0),
     "CumProd": (Scalar.__mul__, 1),
-    "LogCumSumExp": (_log_add_exp, -np.inf),
+    "LogCumSumExp": (log_add_exp, -np.inf),
 }
 """How each combines two elements, and the value that changes nothing."""
 

@@ -109,8 +109,12 @@ def deformable_conv(
     pads: Sequence[Dim],
     groups: int,
     offset_groups: int,
+    fades: bool = True,
 ) -> Tensor:
-    """Samples what each tap reads, and multiplies that by the weights."""
+    """Samples what each tap reads, and multiplies that by the weights.
+
+    Unless it ``fades`` to zero over a pixel, the image repeats its last pixel and then ends.
+    """
     batch, channels, *space = x.shape
     outputs, window, pixels = weights.shape[0], weights.shape[2:], offsets.shape[2:]
     area = expr.product(window)
@@ -121,12 +125,15 @@ def deformable_conv(
     def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
         tap, pixel = index[2 : x.rank], index[x.rank :]
         outer = index[0], index[1] / s.size(channels // offset_groups), *tap
-        taps: list[Taps] = []
+        places: list[Scalar] = []
         for axis, (stride, step) in enumerate(zip(strides, dilations)):
             whole = pixel[axis] * stride + tap[axis] * step - s.size(pads[axis])
             offset = s.load(1, [*outer, s.size(axis), *pixel])
-            taps.append(taps_at(whole.to(offset.dtype) + offset))
-        value = interpolate(taps, lambda at: pixel_at(index[:2], at, x.shape[2:], True))
+            places.append(whole.to(offset.dtype) + offset)
+        taps = list(map(taps_at, places))
+        value = interpolate(taps, lambda at: pixel_at(index[:2], at, x.shape[2:], fades))
+        for place, extent in () if fades else zip(places, space):
+            value = within(place, extent).select(value, 0)
         return value * s.load(2, [*outer, *pixel]) if len(operands) == 3 else value
 
     columns = b.generate((batch, channels, *window, *pixels), x.dtype, body, operands, "deform")
