@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 from ...dialects.builder import Tensor
@@ -11,67 +10,10 @@ from ...dialects.layers import Builder
 from ...dialects.scalar import Scalar
 from ...errors import Error
 from ..operators import activations
-from ..operators.recurrent import over_time, stack
+from ..operators.recurrent import Activation, Cell, gates, stack, usual_activations
 from .node import Node, converts
 
-Activation = Callable[[Tensor], Tensor]
-
-
-@dataclass(frozen=True)
-class _Cell:
-    """One direction of a layer. A step gets the input's share of the gates, and the state."""
-
-    b: Builder
-    node: Node
-    direction: int
-    activations: Sequence[Activation]
-
-    def own(self, position: int) -> Tensor:
-        """This direction's part of an input."""
-        return self.b.gather(self.node[position], self.b.constant(self.direction))
-
-    def gates(self, x: Tensor, count: int) -> list[Tensor]:
-        return self.b.split(x, [x.shape[-1] // count] * count, -1)
-
-    def activate(self, which: int, x: Tensor) -> Tensor:
-        limit = self.node.get("clip")
-        return self.activations[which](x if limit is None else x.max(-limit).min(limit))
-
-    def rnn(self, given: Tensor, weights: Tensor, bias: Tensor, state: Sequence[Tensor]):
-        return [self.activate(0, given + state[0] @ weights + bias)]
-
-    def gru(self, given: Tensor, weights: Tensor, bias: Tensor, state: Sequence[Tensor]):
-        (hidden,) = state
-        inputs, matrices, biases = (self.gates(x, 3) for x in (given, weights, bias))
-        update, reset = (
-            self.activate(0, inputs[gate] + hidden @ matrices[gate] + biases[gate])
-            for gate in (0, 1)
-        )
-        if self.node.get("linear_before_reset"):
-            recalled = reset * (hidden @ matrices[2] + biases[2])
-        else:
-            recalled = (reset * hidden) @ matrices[2] + biases[2]
-        return [(1 - update) * self.activate(1, inputs[2] + recalled) + update * hidden]
-
-    def lstm(self, given: Tensor, weights: Tensor, bias: Tensor, state: Sequence[Tensor]):
-        hidden, cell = state
-        enter, leave, keep, new = self.gates(given + hidden @ weights + bias, 4)
-        peepholes = [] if self.node.optional(7) is None else self.gates(self.own(7), 3)
-        if peepholes:
-            enter, keep = enter + peepholes[0] * cell, keep + peepholes[2] * cell
-        enter = self.activate(0, enter)
-        keep = 1 - enter if self.node.get("input_forget") else self.activate(0, keep)
-        cell = keep * cell + enter * self.activate(1, new)
-        leave = self.activate(0, leave + peepholes[1] * cell if peepholes else leave)
-        return [leave * self.activations[2](cell), cell]
-
-
-_KINDS = {
-    "RNN": (_Cell.rnn, ["Tanh"], 1),
-    "GRU": (_Cell.gru, ["Sigmoid", "Tanh"], 1),
-    "LSTM": (_Cell.lstm, ["Sigmoid", "Tanh", "Tanh"], 2),
-}
-"""The step, the default activations, and how many tensors the state has."""
+_DEFAULTS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 
 
 def _affine(x: Scalar, alpha: float, beta: float) -> Scalar:
@@ -97,11 +39,7 @@ _OPTIONAL: dict[str, tuple[Callable[..., Scalar], tuple[float, ...]]] = {
 
 def _activations(b: Builder, node: Node, names: Sequence[str]) -> Iterator[Activation]:
     """Each takes the next alpha and the next beta of the node, if it needs them."""
-    usual: dict[str, Activation] = {
-        "relu": b.relu,
-        "sigmoid": b.sigmoid,
-        "tanh": lambda x: x.apply("tanh"),
-    }
+    usual = usual_activations(b)
     given = [iter(node.get(f"activation_{key}", ())) for key in ("alpha", "beta")]
     for name in map(str.lower, names):
         if name in usual:
@@ -114,22 +52,24 @@ def _activations(b: Builder, node: Node, names: Sequence[str]) -> Iterator[Activ
             raise Error(f"{name!r} is not an activation")
 
 
-def _run(cell: _Cell, x: Tensor, state: list[Tensor], backwards: bool) -> list[Tensor]:
-    """All hidden values, then the last state. ``x`` is ordered time, batch, features."""
-    b, node = cell.b, cell.node
-    given, weights = x @ b.transpose(cell.own(1), (1, 0)), b.transpose(cell.own(2), (1, 0))
-    bias = b.full(weights.shape[1:], 0, x.dtype)
-    if node.optional(3) is not None:
-        input_bias, bias = cell.gates(cell.own(3), 2)
-        given = given + input_bias
+def _cell(b: Builder, node: Node, direction: int, functions: Sequence[Activation]) -> Cell:
+    def own(position: int) -> Tensor:
+        return b.gather(node[position], b.constant(direction))
 
-    def step(row: Tensor, old: Sequence[Tensor]) -> Sequence[Tensor]:
-        return _KINDS[node.kind][0](cell, row, weights, bias, old)
+    biases = (None, None) if node.optional(3) is None else gates(b, own(3), 2)
+    return Cell(
+        node.kind,
+        (own(1), own(2)),
+        (biases[0], biases[1]),
+        functions,
+        node.get("clip"),
+        peepholes=None if node.optional(7) is None else own(7),
+        couples=bool(node.get("input_forget")),
+        linear_before_reset=bool(node.get("linear_before_reset")),
+    )
 
-    return over_time(b, step, given, state, backwards, node.optional(4))
 
-
-@converts(*_KINDS)
+@converts(*_DEFAULTS)
 def recurrent(b: Builder, node: Node) -> Sequence[Tensor]:
     def swapped(x: Tensor) -> Tensor:
         """Between the order of the node and the one with the batch second."""
@@ -138,19 +78,19 @@ def recurrent(b: Builder, node: Node) -> Sequence[Tensor]:
     ways = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
     if node.get("direction") not in ways:
         raise Error(f"{node.get('direction')!r} is not a direction")
-    x, (_, defaults, states) = swapped(node[0]), _KINDS[node.kind]
+    x, defaults = swapped(node[0]), _DEFAULTS[node.kind]
     functions = list(_activations(b, node, node.get("activations") or defaults * 2))
     runs: list[list[Tensor]] = []
     for direction, backwards in enumerate(ways[node.get("direction")]):
         chosen = functions[direction * len(defaults) :][: len(defaults)]
-        cell = _Cell(b, node, direction, chosen)
+        cell = _cell(b, node, direction, chosen)
         state = [
             b.full((x.shape[1], node[2].shape[2]), 0, x.dtype)
             if node.optional(position) is None
             else b.gather(swapped(node[position]), b.constant(direction))
-            for position in range(5, 5 + states)
+            for position in ((5, 6) if node.kind == "LSTM" else (5,))
         ]
-        runs.append(_run(cell, x, state, backwards))
+        runs.append(cell.run(b, x, state, backwards, node.optional(4)))
     hidden, *last = zip(*runs)
     y = stack(b, hidden, 1)
     y = b.transpose(y, (2, 0, 1, 3)) if node.get("layout") else y

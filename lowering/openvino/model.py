@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -12,9 +13,10 @@ from ...dialects.layers import Builder
 from ...errors import Error
 from ...runtime import expr
 from ...runtime.dtypes import Array
+from ...runtime.expr import Dim
 from ...runtime.files import ModelFiles
 from ...runtime.signature import Port
-from ..converters import blamed_on
+from ..converters import ValueNeeded, blamed_on
 from ..imported import ImportedModel, Shapes, refuse_operators
 from .importer import STRUCTURE, Importer
 from .network import Layer, Value, read_network, split_names
@@ -56,9 +58,47 @@ class OpenVinoModel(ImportedModel):
         layouts: Mapping[str, str] | None = None,
         outputs: Sequence[str] | None = None,
     ) -> ModuleOp:
-        layouts = layouts or {}
-        wanted, builder = self.checked_outputs(layouts, outputs), Builder()
-        passed = self._add_inputs(builder, shapes or {}, layouts)
+        layouts, shapes = layouts or {}, shapes or {}
+        wanted = self.checked_outputs(layouts, outputs)
+        try:
+            return self._build(shapes, layouts, wanted)
+        except ValueNeeded:
+            raise
+        except Error:
+            for tied in self._tied(shapes):
+                with suppress(Error):
+                    return self._build(tied, layouts, wanted)
+            raise
+
+    def _tied(self, shapes: Shapes) -> Iterator[Shapes]:
+        """The same shapes, with one symbol for equal ranges: on the first axis, then on each.
+
+        The format has no names for dimensions, so it cannot say that two inputs share a batch.
+        """
+        given = [
+            n
+            for size in shapes.values()
+            for n in (size if isinstance(size, tuple | list) else [size])
+        ]
+        if sum(isinstance(size, range) for size in given) < 2:
+            return
+        last = own = self.input_shapes(shapes)
+        for count in (1, max(map(len, own))):
+            first: dict[tuple[int, tuple[int, int]], Dim] = {}
+            tied = [
+                tuple(
+                    first.setdefault((axis, expr.bounds(n)), n) if axis < count else n
+                    for axis, n in enumerate(shape)
+                )
+                for shape in own
+            ]
+            if tied != last:
+                yield {port.name: shape for port, shape in zip(self.inputs, tied)}
+            last = tied
+
+    def _build(self, shapes: Shapes, layouts: Mapping[str, str], wanted: Sequence[str]) -> ModuleOp:
+        builder = Builder()
+        passed = self._add_inputs(builder, shapes, layouts)
         arguments = {layer.id: x for layer, x in zip(self._parameters, passed.values())}
         pins = {self._named[name]: text for name, text in layouts.items() if name not in passed}
         values = Importer(builder, self._constants).add(self._network, arguments, pins)

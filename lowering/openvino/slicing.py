@@ -19,7 +19,7 @@ _FAR = 2**62
 
 def _sliced(b: Builder, node: Node, x: Tensor, first: int) -> Tensor:
     """``first`` is the position of the starts, which the stops, steps and axes follow."""
-    starts, ends, steps = node.dims(first), node.dims(first + 1), node.listed(first + 2)
+    starts, ends, steps = node.positions(first), node.positions(first + 1), node.listed(first + 2)
     axes = range(len(starts)) if node.optional(first + 3) is None else node.axes(first + 3)
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         x = shapes.slice_between(b, x, axis, start, end, step)
@@ -43,7 +43,7 @@ def slice_scatter(b: Builder, node: Node) -> Tensor:
 
 @converts("StridedSlice")
 def strided_slice(b: Builder, node: Node) -> Tensor:
-    x, starts, ends = node[0], node.dims(1), node.dims(2)
+    x, starts, ends = node[0], node.positions(1), node.positions(2)
     steps = [1] * len(starts) if node.optional(3) is None else node.listed(3)
     open_start, open_end, new, dropped, ellipsis = (
         {place for place, bit in enumerate(node.integers(name, [])[: len(starts)]) if bit}
