@@ -66,7 +66,23 @@ def either(condition, x):
     return node
 
 
+def remembered(x):
+    """A first run, which reads the initial value. ``test_openvino_model.py`` has later ones."""
+    held = operator("ReadValue-3", START, variable_id="held")
+    return operator("Assign-3", operator("Add-1", held, x), variable_id="held")
+
+
 CASES = [
+    *(
+        case(
+            name,
+            START * 2,
+            make=remembered,
+            expected=lambda x: [x + START],
+            edits={'"opset3"': f'"opset{name[-1]}"'},
+        )
+        for name in ("ReadValue-3", "Assign-3", "ReadValue-6", "Assign-6")
+    ),
     *(
         case("TensorIterator-1", X, START, make=iterator(*bounds))
         for bounds in ((0, -1, 2), (-1, 0, -2))

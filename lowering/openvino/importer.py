@@ -35,7 +35,7 @@ class Importer:
         for layer in sorted(network.order, key=lambda x: x.kind == "Assign" and x.id not in read):
             with blamed_on(str(layer)), ExitStack() as naming:
                 if layer.kind not in STRUCTURE and layer.runtime_info("decompression") is None:
-                    for name in dict.fromkeys([layer.name, *layer.fused_names]):
+                    for name in [*layer.fused_names, layer.name]:
                         naming.enter_context(self.builder.named(name))
                 results = self._convert(layer, [values[x] for x in layer.inputs], arguments)
                 for position, value in enumerate(layer.values):

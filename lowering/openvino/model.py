@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from xdsl.dialects.builtin import ModuleOp
@@ -19,7 +19,7 @@ from ...runtime.signature import Port
 from ..converters import ValueNeeded, blamed_on
 from ..imported import ImportedModel, Shapes, refuse_operators
 from .importer import STRUCTURE, Importer
-from .network import Layer, Value, read_network, split_names
+from .network import Layer, Network, Value, read_network, split_names
 from .node import CONVERTERS
 from .tensors import LARGEST_SIZE, Weights, declared_shape, declared_type, element_type
 
@@ -29,11 +29,6 @@ class OpenVinoModel(ImportedModel):
 
     def __init__(self, files: ModelFiles) -> None:
         self._network = network = read_network(files)
-        refuse_operators(
-            (layer.kind, layer.name)
-            for layer in network.walk()
-            if layer.kind not in STRUCTURE and ("", layer.kind) not in CONVERTERS
-        )
         weights = Weights(files)
         self._constants: dict[Layer, Array] = {}
         for layer in network.walk():
@@ -70,6 +65,18 @@ class OpenVinoModel(ImportedModel):
                     return self._build(tied, layouts, wanted)
             raise
 
+    def checked_outputs(self, layouts: Iterable[str], outputs: Sequence[str] | None) -> list[str]:
+        wanted = super().checked_outputs(layouts, outputs)
+        refuse_operators(
+            (layer.kind, layer.name)
+            for layer in self._needed(wanted).walk()
+            if layer.kind not in STRUCTURE and ("", layer.kind) not in CONVERTERS
+        )
+        return wanted
+
+    def _needed(self, outputs: Iterable[str]) -> Network:
+        return self._network.leading_to(self._named[name] for name in outputs)
+
     def _tied(self, shapes: Shapes) -> Iterator[Shapes]:
         """The same shapes, with one symbol for equal ranges: on the first axis, then on each.
 
@@ -101,7 +108,7 @@ class OpenVinoModel(ImportedModel):
         passed = self._add_inputs(builder, shapes, layouts)
         arguments = {layer.id: x for layer, x in zip(self._parameters, passed.values())}
         pins = {self._named[name]: text for name, text in layouts.items() if name not in passed}
-        values = Importer(builder, self._constants).add(self._network, arguments, pins)
+        values = Importer(builder, self._constants).add(self._needed(wanted), arguments, pins)
 
         def returned(name: str) -> Tensor:
             """Another name of the same value may have pinned it."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from typing import TypeAlias
@@ -76,6 +76,15 @@ class Network:
     def of_kind(self, kind: str) -> list[Layer]:
         return [layer for layer in self.layers.values() if layer.kind == kind]
 
+    def leading_to(self, values: Iterable[Value]) -> Network:
+        """The part that these values and the variables depend on."""
+        needed = {layer for layer, _ in values}
+        for layer in reversed(self.order):
+            if layer.id in needed or layer.kind in ("ReadValue", "Assign"):
+                needed.update([layer.id], (source for source, _ in layer.inputs))
+        order = [layer for layer in self.order if layer.id in needed]
+        return Network({layer.id: layer for layer in order}, order)
+
     def walk(self) -> Iterator[Layer]:
         for layer in self.layers.values():
             yield layer
@@ -89,7 +98,7 @@ def read_network(files: ModelFiles) -> Network:
         raise Error(f"{path} is empty")
     refuse_pointer(path, text)
     try:
-        root = ElementTree.fromstring(text)
+        root = ElementTree.fromstring(text.lstrip(b" \t\r\n"))
     except DefusedXmlException:
         raise Error(f"{path} declares XML entities, which could expand without bound") from None
     except (ParseError, LookupError, ValueError) as error:

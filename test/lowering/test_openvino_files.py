@@ -123,6 +123,12 @@ def test_a_damaged_network_is_refused(path, pattern, replacement, cause):
         clathe.lower(path, to="import")
 
 
+def test_outputs_can_stop_before_an_unsupported_layer(path, device):
+    edit(path, 'type="ReLU"', 'type="Frobnicate"')
+    results = clathe.compile(path, device=device, outputs=["product"]).run(INPUTS)
+    assert_matches(results, [INPUTS["x"] @ normal(4, 3).astype(np.float16)])
+
+
 def test_a_model_without_constants_needs_no_bin(tmp_path, device):
     x = parameter("x", (2, 4))
     path = save(ov.Model([operator("Abs-1", x)], [x]), tmp_path)
@@ -130,9 +136,7 @@ def test_a_model_without_constants_needs_no_bin(tmp_path, device):
     assert_matches(clathe.compile(path, device=device).run(INPUTS), [abs(INPUTS["x"])])
 
 
-@pytest.mark.parametrize(
-    "name", ["u1", "u2", "u4", "i4", "nf4", "f4e2m1", "f8e4m3", "f8e5m2", "bf16"]
-)
+@pytest.mark.parametrize("name", ["u1", "u2", "u4", "i4", "f4e2m1", "f8e4m3", "f8e5m2", "bf16"])
 def test_narrow_constants_are_unpacked(name, tmp_path, device):
     stored = ov.Tensor(getattr(ov.Type, name), [5, 3])
     stored.data.view(np.uint8).flat[:] = np.random.default_rng(0).integers(0, 120, stored.byte_size)

@@ -86,7 +86,7 @@ def accumulator(folder, opset, from_input):
     initial = operator("Negative-1", x) if from_input else constant(normal(2, 3))
     variable = ov.op.util.Variable(variable)
     total = operator("Add-1", ov.op.read_value(initial, variable), operator("Exp-1", x))
-    path = save(ov.Model([total], [ov.op.assign(total, variable)], [x]), folder)
+    path = save(ov.Model(total.outputs(), [ov.op.assign(total, variable)], [x]), folder)
     reference = plugin(path)
     path.write_text(path.read_text().replace('version="opset6"', f'version="opset{opset}"'))
     return path, reference
@@ -109,7 +109,7 @@ def test_variables_are_state(opset, from_input, tmp_path, device):
 
 @pytest.mark.parametrize("dtype", map(np.dtype, TYPES), ids=str)
 def test_equal_greater_and_select_take_every_type(dtype, tmp_path, device):
-    """The plugin narrows 64-bit types and compares in f32, so it only judges small values."""
+    """The plugin narrows 64-bit types and cannot select bools, so NumPy judges those."""
     a, b = parameter("a", [4, 1], dtype), parameter("b", [4], dtype)
     equal, greater = (
         operator("Equal-1", a, b),
@@ -119,7 +119,8 @@ def test_equal_greater_and_select_take_every_type(dtype, tmp_path, device):
     model = clathe.compile(path, device=device)
     small = np.array([0, 1, 5, 100 if dtype.kind == "u" else -100]).astype(dtype)
     given = {"a": small[:, None], "b": small[::-1]}
-    assert_matches(model.run(given), plugin(path)(given), 0)
+    if dtype.kind != "b":
+        assert_matches(model.run(given), plugin(path)(given), 0)
     if dtype.kind in "iu":
         limits = np.iinfo(dtype)
         x = np.array([limits.min, limits.min + 1, limits.max - 1, limits.max], dtype)
