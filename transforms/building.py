@@ -5,9 +5,10 @@ from __future__ import annotations
 from xdsl.ir import Operation, SSAValue
 
 from ..dialects import nn
-from ..dialects.builder import Tensor
+from ..dialects.builder import CoreBuilder, Operand, Tensor
 from ..dialects.layers import Builder
 from ..dialects.plain_op import add_origin, own_name
+from ..runtime.dtypes import DType
 from .rewriting import erase, insert_before, set_operand
 
 
@@ -16,6 +17,10 @@ class Rebuilder(Builder):
 
     def of(self, value: SSAValue) -> Tensor:
         return Tensor(self, value)
+
+    def tensor(self, operand: Operand, like: DType | None = None) -> Tensor:
+        """Values of the graph count as this builder's own."""
+        return CoreBuilder.tensor(self, operand, like)
 
     def repeat(self, op: nn.TensorOp, *operands: Tensor) -> Tensor:
         """The same op on other operands, with the element type of the first."""
