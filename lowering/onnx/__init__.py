@@ -6,6 +6,8 @@ from . import (
     attention,
     classical,
     flow,
+    fused_attention,
+    fused_layers,
     indexing,
     linear,
     microsoft,
@@ -37,7 +39,7 @@ FAMILIES = (
         shapes,
         windows,
     ),
-    *(classical, randomness, signals),
+    *(classical, fused_attention, fused_layers, randomness, signals),
 )
 
 __all__ = ["OnnxModel", "read_model"]

@@ -14,13 +14,18 @@ from ...runtime.expr import Dim
 from .node import Node, converts
 
 
-def _heads(b: Builder, x: Tensor, count: int | None) -> Tensor:
+def split_heads(b: Builder, x: Tensor, count: int | None) -> Tensor:
     """Ordered batch, heads, tokens, features."""
     if x.rank == 4:
         return x
     if x.rank != 3 or not count:
         raise Error("inputs must have rank 4, or rank 3 and a number of heads")
     return b.transpose(b.reshape(x, (*x.shape[:2], count, x.shape[2] // count)), (0, 2, 1, 3))
+
+
+def join_heads(b: Builder, x: Tensor) -> Tensor:
+    batch, heads, tokens, features = x.shape
+    return b.reshape(b.transpose(x, (0, 2, 1, 3)), (batch, tokens, heads * features))
 
 
 def _shared(b: Builder, x: Tensor, heads: Dim) -> Tensor:
@@ -67,12 +72,12 @@ def _bias(b: Builder, node: Node, queries: Dim, keys: Dim) -> Tensor | None:
 
 @converts("Attention")
 def attention(b: Builder, node: Node) -> Sequence[Tensor | None]:
-    query = _heads(b, node[0], node.get("q_num_heads"))
-    key, values = (_heads(b, node[position], node.get("kv_num_heads")) for position in (1, 2))
+    query = split_heads(b, node[0], node.get("q_num_heads"))
+    key, values = (split_heads(b, node[position], node.get("kv_num_heads")) for position in (1, 2))
     if node.optional(4) is not None:
         key, values = b.concat([node[4], key], 2), b.concat([node[5], values], 2)
     present = key, values
-    batch, heads, queries, features = query.shape
+    _, heads, queries, features = query.shape
     key, values = _shared(b, key, heads), _shared(b, values, heads)
     scale, cap = node.get("scale", expr.upper(features) ** -0.5), node.get("softcap")
     bias, shown = _bias(b, node, queries, key.shape[2]), None
@@ -89,5 +94,5 @@ def attention(b: Builder, node: Node) -> Sequence[Tensor | None]:
     else:
         y = b.attention(query, key, values, bias, scale=scale, guarded=bias is not None)
     if node[0].rank == 3:
-        y = b.reshape(b.transpose(y, (0, 2, 1, 3)), (batch, queries, heads * y.shape[3]))
+        y = join_heads(b, y)
     return y, *present, shown

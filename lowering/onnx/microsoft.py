@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import onnx
 
@@ -14,31 +13,12 @@ from ...dialects.quantisation import dequantise, dynamic_parameters, quantise
 from ...errors import Error, UnsupportedError
 from ...runtime import dtypes, expr
 from ...runtime.dtypes import Array
-from .node import CONVERTERS, FOREIGN_SCHEMAS, ForeignSchema, Node, converts
+from .foreign import declared
+from .node import CONVERTERS, Node
 from .quantisation import by_block, dequantise_linear, optional_zero, per_row, quantise_linear
 
-DOMAIN = "com.microsoft"
-C = TypeVar("C", bound=Callable[[Builder, Node], Tensor])
-_Schema: Any = onnx.defs.OpSchema
-
-
-def _declared(name: str, inputs: range, **attributes: Any) -> Callable[[C], C]:
-    """An attribute is given as its default, or as its type's name if it is optional with none, or
-    as that name and ``!`` if it is required."""
-
-    def attribute(key: str, value: Any) -> Any:
-        if isinstance(value, str) and value.rstrip("!") in ("INT", "INTS", "STRING"):
-            kind = getattr(_Schema.AttrType, value.rstrip("!"))
-            return _Schema.Attribute(key, kind, "", required=value.endswith("!"))
-        return _Schema.Attribute(key, onnx.helper.make_attribute(key, value))
-
-    declared = {key: attribute(key, value) for key, value in attributes.items()}
-    FOREIGN_SCHEMAS[DOMAIN, name] = ForeignSchema(inputs[0], inputs[-1], declared)
-    return converts(name, domain=DOMAIN)
-
-
-_declared("QuantizeLinear", range(2, 4), axis=1)(quantise_linear)
-_declared("DequantizeLinear", range(2, 4), axis=1)(dequantise_linear)
+declared("QuantizeLinear", range(2, 4), axis=1)(quantise_linear)
+declared("DequantizeLinear", range(2, 4), axis=1)(dequantise_linear)
 
 
 def _real(node: Node, position: int) -> Tensor:
@@ -65,23 +45,23 @@ def _standard(node: Node, operator: str, *inputs: Tensor, **changes: Any) -> Ten
     return result
 
 
-@_declared("QLinearAdd", range(7, 9))
-@_declared("QLinearMul", range(7, 9))
+@declared("QLinearAdd", range(7, 9))
+@declared("QLinearMul", range(7, 9))
 def binary(b: Builder, node: Node) -> Tensor:
     function = node.kind.removeprefix("QLinear").lower()
     return _stored(node, b.apply(function, _real(node, 0), _real(node, 3)), 6, node[0])
 
 
-@_declared("QLinearSigmoid", range(4, 6))
-@_declared("QLinearLeakyRelu", range(4, 6), alpha=0.01)
-@_declared("QLinearSoftmax", range(5, 6), axis=-1, opset="INT!")
+@declared("QLinearSigmoid", range(4, 6))
+@declared("QLinearLeakyRelu", range(4, 6), alpha=0.01)
+@declared("QLinearSoftmax", range(5, 6), axis=-1, opset="INT!")
 def unary(b: Builder, node: Node) -> Tensor:
     operator, opset = node.kind.removeprefix("QLinear"), node.get("opset", node.opset)
     return _stored(node, _standard(node, operator, _real(node, 0), opset=opset), 3, node[0])
 
 
-@_declared("QLinearGlobalAveragePool", range(5, 6), channels_last=0)
-@_declared(
+@declared("QLinearGlobalAveragePool", range(5, 6), channels_last=0)
+@declared(
     "QLinearAveragePool",
     range(4, 6),
     kernel_shape="INTS!",
@@ -99,18 +79,18 @@ def pool(b: Builder, node: Node) -> Tensor:
     return _stored(node, b.transpose(y, (0, *range(2, y.rank), 1)) if last else y, 3, node[0])
 
 
-@_declared("QLinearConcat", range(5, 1 << 30), axis="INT!")
+@declared("QLinearConcat", range(5, 1 << 30), axis="INT!")
 def concat(b: Builder, node: Node) -> Tensor:
     parts = [_real(node, position) for position in range(2, len(node.inputs), 3)]
     return _stored(node, b.concat(parts, node.get("axis")), 0, node[2])
 
 
-@_declared("QLinearWhere", range(9, 10))
+@declared("QLinearWhere", range(9, 10))
 def where(b: Builder, node: Node) -> Tensor:
     return _stored(node, node[0].select(_real(node, 1), _real(node, 4)), 7, node[1])
 
 
-@_declared("QGemm", range(6, 10), alpha=1.0, transA=0, transB=0)
+@declared("QGemm", range(6, 10), alpha=1.0, transA=0, transB=0)
 def gemm(b: Builder, node: Node) -> Tensor:
     left, right = (
         b.transpose(node[position], (1, 0)) if node.get(flag) else node[position]
@@ -126,14 +106,14 @@ def _with_bias(y: Tensor, bias: Tensor | None) -> Tensor:
     return y if bias is None else y + bias
 
 
-@_declared("DynamicQuantizeMatMul", range(3, 6))
+@declared("DynamicQuantizeMatMul", range(3, 6))
 def dynamic_matmul(b: Builder, node: Node) -> Tensor:
     scale, zero = dynamic_parameters(node[0])
     left = dequantise(quantise(node[0], scale, zero), scale, zero)
     return _with_bias(left @ dequantise(node[1], node[2], optional_zero(node, 3)), node.optional(4))
 
 
-@_declared("MatMulIntegerToFloat", range(4, 8))
+@declared("MatMulIntegerToFloat", range(4, 8))
 def matmul_to_float(b: Builder, node: Node) -> Tensor:
     dtype = node[2].dtype
     left = dequantise(node[0], per_row(b, node[2]), per_row(b, optional_zero(node, 4)), dtype)
@@ -153,7 +133,7 @@ def _unpacked(packed: Array, bits: int, count: int) -> Array:
     return rows[..., :count]
 
 
-@_declared(
+@declared(
     "MatMulNBits",
     range(3, 7),
     K="INT!",
@@ -186,7 +166,7 @@ def matmul_blocks(b: Builder, node: Node) -> Tensor:
     return _with_bias(node[0] @ dequantise(weights, scale, zero, node[0].dtype), node.optional(5))
 
 
-@_declared(
+@declared(
     "GatherBlockQuantized", range(3, 5), gather_axis=0, quantize_axis=1, block_size=128, bits=4
 )
 def gather_blocks(b: Builder, node: Node) -> Tensor:
