@@ -76,7 +76,7 @@ class ConformingBuilder(ControlBuilder):
                     return folded
 
         def measured() -> Array:
-            most, wide = INDEX.limits[1], self.convert(x, dtypes.i64)
+            most, wide = int(INDEX.limits[1]), self.convert(x, dtypes.i64)
             if signed:
                 sizes = self.measure(wide.min(most).max(-most), range(-most, most + 1))
             else:

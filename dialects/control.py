@@ -89,7 +89,7 @@ class ControlBuilder(CoreBuilder):
             with self._region() as block:
                 sides.append([self._plain(x) for x in function()])
             regions.append(_closed(block, sides[-1]))
-        _require_alike(*sides, "the two branches")
+        _require_alike(sides[0], sides[1], "the two branches")
         merged: dict[tuple[Dim, Dim], Dim] = {}
 
         def either(a: Dim, b: Dim) -> Dim:

@@ -2,7 +2,8 @@
 
 All are bodies of the general op, so they run in kernels, repeat bit for bit and need no atomics.
 
-- Sorting is a stable merge sort of positions, with a pass for each doubling of the runs.
+- Sorting is a stable merge sort of positions, with a pass for each doubling of the runs. If only
+  the first few are needed, runs are cut to that length, and each later pass halves the work.
 - Flags are counted through a tree of partial sums, and the j-th flag is then found by bisection.
 - Non-maximum suppression sorts the candidates, and a loop takes them a block at a time. A box is
   compared with those that are kept so far, and with the earlier ones of its block.
@@ -76,15 +77,20 @@ def box_overlap(a: Sequence[Scalar], b: Sequence[Scalar]) -> Scalar:
 
 
 class SelectionBuilder(ConformingBuilder, ScatterBuilder):
-    def argsort(self, x: Tensor, axis: int = -1, descending: bool = False) -> Tensor:
-        """The i32 positions that sort an axis. Equals keep their order, and NaN is largest."""
+    def argsort(
+        self, x: Tensor, axis: int = -1, descending: bool = False, needed: int | None = None
+    ) -> Tensor:
+        """The i32 positions that sort an axis. Equals keep their order, and NaN is largest.
+
+        If only the first so many are ``needed``, the result may leave out later ones.
+        """
         axis = positive_axis(axis, x.rank)
 
         def precedes(s: ScalarBuilder, index: Sequence[Scalar], *pair: Scalar) -> Scalar:
             a, b = (s.load(0, _at(index, axis, position)) for position in pair)
             return _below(b, a) if descending else _below(a, b)
 
-        return self._sorted(x, x.shape, axis, precedes)
+        return self._sorted(x, x.shape, axis, precedes, needed)
 
     def nonzero(self, x: Tensor) -> Tensor:
         """The indices of the elements that are not zero, as i64, with a row for each axis."""
@@ -276,11 +282,14 @@ class SelectionBuilder(ConformingBuilder, ScatterBuilder):
         initial = [self.broadcast(self.constant(0, INDEX), shape) for shape in ((rows, 0), (rows,))]
         return self.loop(settle, initial, count=expr.ceil_div(number, _BLOCK))
 
-    def _sorted(self, keys: Tensor, shape: Dims, axis: int, precedes: Precedes) -> Tensor:
+    def _sorted(
+        self, keys: Tensor, shape: Dims, axis: int, precedes: Precedes, needed: int | None = None
+    ) -> Tensor:
         """In each pass, a place bisects for how many of those before it come from the left run."""
-        order = self._places(shape, axis)
-        for level in range(max(expr.upper(shape[axis]) - 1, 0).bit_length()):
-            run = 1 << level
+        order, length = self._places(shape, axis), shape[axis]
+        longest = 1 << max((expr.upper(length) if needed is None else needed) - 1, 0).bit_length()
+        for level in range(max(expr.upper(length) - 1, 0).bit_length()):
+            run, span = min(1 << level, longest), 2 << level
 
             def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
                 def position(place: Scalar) -> Scalar:
@@ -290,7 +299,8 @@ class SelectionBuilder(ConformingBuilder, ScatterBuilder):
                     right = middle + place - left - ahead
                     return precedes(s, index, position(right), position(left))
 
-                place, extent = index[axis], s.size(shape[axis])
+                place, extent = index[axis], s.size(order.shape[axis])
+                place = place + place / run * run if span > longest else place
                 first = place - place % (2 * run)
                 middle, end = (first + run).min(extent), (first + 2 * run).min(extent)
                 low, high = first.max(place - (end - middle)), place.min(middle)
@@ -299,6 +309,9 @@ class SelectionBuilder(ConformingBuilder, ScatterBuilder):
                 from_right = (right < end) & ((left >= middle) | overtaken(left, 0))
                 return position(from_right.select(right, left))
 
+            if span > longest:
+                left_over = length // span * run + expr.minimum(length % span, run)
+                shape = (*shape[:axis], left_over, *shape[axis + 1 :])
             order = self.generate(shape, INDEX, body, [keys, order], "sort")
         return order
 

@@ -36,10 +36,10 @@ These work as far as their definition stays within the limits below.
 ## Limits
 
 - Element types are bool, f16, bf16, f32, f64, and signed and unsigned integers of 8 to 64 bits.
-  There are no strings, sequences, optionals, or 4-bit and 8-bit floats.
-- An input that decides a shape, such as the target of `Reshape` or the bounds of `Slice`, must
-  follow from constants and input shapes. So must the condition of `If`.
-- Recurrent layers are unrolled, and need a sequence length that is no `range`.
+  There are no strings, or 4-bit and 8-bit floats.
+- An input that decides a shape, such as the target of `Reshape` or the bounds of `Slice`, may
+  be computed from data. [Control flow](control-flow.md) has the limits of that, of `If`, `Loop` and
+  `Scan`, and of sequences and optionals.
 - `RoiAlign` needs a `sampling_ratio`, and `Dropout` does not drop at random.
 
 ## Adding one

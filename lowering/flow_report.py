@@ -56,7 +56,7 @@ class Wiring:
         roots = [op for op in program.body.block.ops if isinstance(op, buf.RootOp)]
         read = zip((op.result for op in roots if isinstance(op, buf.InputOp)), call.operands)
         written = zip((op.result for op in roots if isinstance(op, buf.OutputOp)), call.results)
-        operands, results = dict(read), dict(written)
+        operands, results = map(dict[SSAValue, SSAValue], (read, written))
         ops = (op for op in program.walk() if isinstance(op, ocl.NodeOp))
         for number, op in zip(self._pieces[call.piece.data].nodes, ops):
             report = self.nodes[number].report

@@ -265,6 +265,19 @@ CASES = {
         [{"x": normal(2, n), "c": np.array(c)} for n, c in ((7, True), (4, True), (3, False))],
         {"N": range(3, 8)},
     ),
+    "pieces of sizes from data": Case(
+        """(float[2, N] x, int64[K] sizes) => (float[2, ?] y) {
+          s = SplitToSequence<axis = 1>(x, sizes)  t = SequenceErase(s, i1)
+          y = ConcatFromSequence<axis = 1>(t) }""",
+        [{"x": normal(2, sum(n)), "sizes": np.array(n)} for n in ([2, 3, 0, 1], [1, 1])],
+        {"N": range(1, 9), "K": range(1, 5)},
+    ),
+    "the best few of many": Case(
+        """(float[N, 2] x) => (float[3, 2] y, int64[3, 2] at) { y, at = TopK<axis = 0>(x, k) }""",
+        _each("x", [normal(n, 2).round(1) for n in (64, 3, 37, 9)]),
+        {"N": range(3, 65)},
+        {"k": np.array([3])},
+    ),
     "an LSTM over a sequence of any length": Case(
         """(float[T, 3, 4] x, int32[3] lengths) => (float[T, 2, 3, 5] y, float[2, 3, 5] h) {
           y, h = LSTM<hidden_size = 5, direction = "bidirectional">(x, w, r, b, lengths) }""",

@@ -25,7 +25,10 @@ def describe(workload: Workload, timed: bool) -> dict[str, Any]:
             plan, report = model.executable.plan, model.profile(workload.inputs)
     else:
         plan = export_plan(module, sm)
-        report = {"nodes": [dict(node.report) for node in plan.nodes], **plan.summary}
+        report: dict[str, Any] = {
+            "nodes": [dict(node.report) for node in plan.nodes],
+            **plan.summary,
+        }
     sources = {key: print_kernels([kernel], sm) for key, kernel in ocl.kernels(module).items()}
     return {
         "model": workload.name,

@@ -158,16 +158,17 @@ def _is_work(op: Operation) -> bool:
 
 def _hand_over(op: Operation) -> None:
     """Have an op of the host read each operand in the layout that it needs, and past any copies."""
-    layouts = op.layouts.data if isinstance(op, nn.OutputOp) and op.layouts else ()
+    pins: dict[int, nn.TensorInfo] = {}
+    if isinstance(op, nn.OutputOp) and op.layouts:
+        pins = {at: kind for at, kind in enumerate(op.declared) if op.layouts.data[at]}
     for position, value in enumerate(op.operands):
-        pinned = isinstance(op, nn.OutputOp) and layouts and layouts[position]
-        wanted = op.declared[position] if pinned else nn.info(value).with_layout(None)
+        wanted = pins.get(position, nn.info(value).with_layout(None))
         while isinstance(copy := value.owner, nn.ReorderOp) and nn.info(copy.input) == wanted:
             add_origin(op, origin(copy))
             value = copy.input
         if nn.info(value) != wanted:
             copy = nn.ReorderOp.infer([value])
-            pins = [nn.PinOp.make([copy.value], [nn.TensorType(wanted)])] if pinned else []
-            insert_before(op, copy, *pins)
-            value = (pins or [copy])[0].value
+            pin = [nn.PinOp.make([copy.value], [nn.TensorType(wanted)])] if wanted.layout else []
+            insert_before(op, copy, *pin)
+            value = (pin or [copy])[0].value
         op.operands[position] = value

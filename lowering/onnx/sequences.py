@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ...dialects.builder import Tensor
 from ...dialects.control import Iteration
 from ...dialects.layers import Builder
-from ...errors import Error, UnsupportedError
+from ...errors import Error
 from ...runtime.expr import Dim
 from ..operators import sequences
 from ..operators.sequences import Absent, Crossing, Items, Listed, Stacked, Value
@@ -59,7 +59,7 @@ def split(b: Builder, node: Node) -> Sequence[Value]:
         return [sequences.chunks(b, x, axis, 1, bool(node.get("keepdims")))]
     if sizes.rank:
         if not isinstance(sizes.shape[0], int):
-            raise UnsupportedError("the number of its sizes must be known at compile time")
+            return [sequences.pieces(b, x, axis, sizes)]
         return [Listed(tuple(b.split(x, node.dims(1), axis)))]
     if (size := node.known(1).item()) < 1:
         raise Error(f"it cannot split into pieces of {size}")

@@ -111,7 +111,7 @@ def top_k(b: Builder, x: Tensor, count: Dim, axis: int, largest: bool) -> tuple[
     """The elements and their positions, best first. Equal ones keep their order."""
     if expr.upper(count) < 0 or expr.lower(count - x.shape[axis]) > 0:
         raise Error(f"cannot take {count} of {x.shape[axis]} elements")
-    order = b.argsort(x, axis, descending=largest)
+    order = b.argsort(x, axis, descending=largest, needed=expr.upper(count))
     # Where sizes vary there may be too few elements. A gather notices, and a slice would not.
     enough = expr.upper(count - x.shape[axis]) <= 0
     best = b.slice(order, axis, 0, count) if enough else b.gather(order, b.arange(count), axis)

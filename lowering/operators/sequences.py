@@ -17,6 +17,7 @@ from ...errors import Error, UnsupportedError
 from ...runtime import expr
 from ...runtime.dtypes import DType
 from ...runtime.expr import Dim
+from .reductions import running_total
 
 T = TypeVar("T")
 
@@ -199,12 +200,29 @@ def chunks(b: Builder, x: Tensor, axis: int, size: int, keep_axis: bool) -> Item
         return Listed(tuple(b.split(x, [*[size] * (count - 1), size - missing], axis)))
     x = b.pad(x, [0] * x.rank, [missing if dim == axis else 0 for dim in range(x.rank)])
     x = b.reshape(x, (*before, count, *[size] * keep_axis, *after))
-    x = b.transpose(x, [axis, *range(axis), *range(axis + 1, x.rank)])
-    if missing == 0:
-        return Stacked(x)
     left = b.dimensions([extent]) - b.along(b.arange(count), 0, 2) * size
+    return _ragged(b, x, axis, None if missing == 0 else left.min(size))
+
+
+def pieces(b: Builder, x: Tensor, axis: int, sizes: Tensor) -> Items:
+    """Pieces along an axis, whose number only a run can tell."""
+    sizes, before, after = b.convert(sizes, "i64"), x.shape[:axis], x.shape[axis + 1 :]
+    fits = range(max(expr.upper(x.shape[axis]), 1) + 1)
+    total, widest, least = (b.reduce(sizes, kind) for kind in ("sum", "max", "min"))
+    total, widest = b.measure(b.concat([(least < 0).select(-1, total), widest.max(0)], 0), fits)
+    ends, column = running_total(b, sizes, "CumSum", 0, False, False), b.along(sizes, 0, 2)
+    places = (b.along(ends, 0, 2) - column + b.arange(widest)).min(b.dimensions([total - 1]))
+    x = b.gather(b.fit(x, (*before, total, *after)), places, axis)
+    return _ragged(b, x, axis, column)
+
+
+def _ragged(b: Builder, x: Tensor, axis: int, extents: Tensor | None) -> Stacked:
+    """The items lie along ``axis``, and a column holds their ``extents`` in the axis after it."""
+    x = b.transpose(x, [axis, *range(axis), *range(axis + 1, x.rank)])
+    if extents is None:
+        return Stacked(x)
     along = b.arange(x.rank - 1).eq(axis)
-    return Stacked(x, (axis,), along.select(left.min(size), b.dimensions(x.shape[1:])))
+    return Stacked(x, (axis,), along.select(extents, b.dimensions(x.shape[1:])))
 
 
 class _Reformed(Exception):
