@@ -272,6 +272,13 @@ CASES = {
         [{"x": normal(2, sum(n)), "sizes": np.array(n)} for n in ([2, 3, 0, 1], [1, 1])],
         {"N": range(1, 9), "K": range(1, 5)},
     ),
+    "pieces of one size": Case(
+        """(float[N, 2] x) => (float[1, 2] y) {
+          n = Shape<end = 1>(x)  ones = ConstantOfShape<value = int64[1] {1}>(n)
+          s = SplitToSequence(x, ones)  at = Neg(i1)  y = SequenceAt(s, at) }""",
+        _each("x", [normal(3, 2), normal(1, 2)]),
+        {"N": range(1, 4)},
+    ),
     "the best few of many": Case(
         """(float[N, 2] x) => (float[3, 2] y, int64[3, 2] at) { y, at = TopK<axis = 0>(x, k) }""",
         _each("x", [normal(n, 2).round(1) for n in (64, 3, 37, 9)]),

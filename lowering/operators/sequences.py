@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import TypeAlias, TypeVar
 
+from ...dialects import nn
 from ...dialects.builder import Tensor, positive_axis
 from ...dialects.layers import Builder
 from ...errors import Error, UnsupportedError
@@ -206,7 +207,11 @@ def chunks(b: Builder, x: Tensor, axis: int, size: int, keep_axis: bool) -> Item
 
 def pieces(b: Builder, x: Tensor, axis: int, sizes: Tensor) -> Items:
     """Pieces along an axis, whose number only a run can tell."""
-    sizes, before, after = b.convert(sizes, "i64"), x.shape[:axis], x.shape[axis + 1 :]
+    before, after, op = x.shape[:axis], x.shape[axis + 1 :], sizes.value.owner
+    same = b.known(Tensor(b, op.input)) if isinstance(op, nn.BroadcastOp) else None
+    if same is not None and same.size == 1 and isinstance(size := same.item(), int) and size > 0:
+        return chunks(b, b.fit(x, (*before, sizes.shape[0] * size, *after)), axis, size, True)
+    sizes = b.convert(sizes, "i64")
     fits = range(max(expr.upper(x.shape[axis]), 1) + 1)
     total, widest, least = (b.reduce(sizes, kind) for kind in ("sum", "max", "min"))
     total, widest = b.measure(b.concat([(least < 0).select(-1, total), widest.max(0)], 0), fits)
