@@ -19,6 +19,7 @@ import numpy as np
 from ..errors import Error
 from ..runtime import dtypes, expr
 from ..runtime.expr import Dim, Dims
+from ..runtime.sizes import longest
 from .builder import Operand, Tensor, positive_axis
 from .conforming import ConformingBuilder
 from .control import Iteration
@@ -287,9 +288,9 @@ class SelectionBuilder(ConformingBuilder, ScatterBuilder):
     ) -> Tensor:
         """In each pass, a place bisects for how many of those before it come from the left run."""
         order, length = self._places(shape, axis), shape[axis]
-        longest = 1 << max((expr.upper(length) if needed is None else needed) - 1, 0).bit_length()
-        for level in range(max(expr.upper(length) - 1, 0).bit_length()):
-            run, span = min(1 << level, longest), 2 << level
+        kept_run = 1 << max((longest(length) if needed is None else needed) - 1, 0).bit_length()
+        for level in range(max(longest(length) - 1, 0).bit_length()):
+            run, span = min(1 << level, kept_run), 2 << level
 
             def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
                 def position(place: Scalar) -> Scalar:
@@ -300,16 +301,17 @@ class SelectionBuilder(ConformingBuilder, ScatterBuilder):
                     return precedes(s, index, position(right), position(left))
 
                 place, extent = index[axis], s.size(order.shape[axis])
-                place = place + place / run * run if span > longest else place
-                first = place - place % (2 * run)
-                middle, end = (first + run).min(extent), (first + 2 * run).min(extent)
+                place = place + place / run * run if span > kept_run else place
+                first = place / run / 2 * run * 2
+                middle = first + (extent - first).min(run)
+                end = middle + (extent - middle).min(run)
                 low, high = first.max(place - (end - middle)), place.min(middle)
                 left = _bisect(s, run, low, high, overtaken)
                 right = middle + place - left
                 from_right = (right < end) & ((left >= middle) | overtaken(left, 0))
                 return position(from_right.select(right, left))
 
-            if span > longest:
+            if span > kept_run:
                 left_over = length // span * run + expr.minimum(length % span, run)
                 shape = (*shape[:axis], left_over, *shape[axis + 1 :])
             order = self.generate(shape, INDEX, body, [keys, order], "sort")
@@ -343,15 +345,15 @@ class SelectionBuilder(ConformingBuilder, ScatterBuilder):
         return self.reduce(self.cast(flags, INDEX), "sum", [-1], keep=False)
 
     def _most(self, counts: Tensor, limit: Dim) -> Dim:
-        if expr.upper(limit) <= 0:
+        if longest(limit) <= 0:
             return 0
         largest = self.reduce(counts, "max", keep=False).max(0) if counts.rank else counts
-        return self.measure(largest, range(expr.upper(limit) + 1))[0]
+        return self.measure(largest, range(longest(limit) + 1))[0]
 
     def _running_count(self, x: Tensor) -> Tensor:
         """Inclusive sums along the last axis."""
         *outer, extent = x.shape
-        fan = min(_FAN, expr.upper(extent))
+        fan = min(_FAN, longest(extent))
 
         def partial(s: ScalarBuilder, row: Sequence[Scalar], first: Scalar, last: Scalar) -> Scalar:
             def term(step: Scalar) -> Scalar:
@@ -369,7 +371,7 @@ class SelectionBuilder(ConformingBuilder, ScatterBuilder):
             return own + (group > 0).select(s.load(1, [*row, group - 1]), 0) if coarse else own
 
         coarse: list[Tensor] = []
-        if expr.upper(extent) > _FAN:
+        if longest(extent) > _FAN:
             shape = [*outer, expr.ceil_div(extent, _FAN)]
             coarse = [self._running_count(self.generate(shape, INDEX, group_sum, [x], "scan"))]
         return self.generate(x.shape, INDEX, body, [x, *coarse], "scan")
@@ -382,6 +384,6 @@ class SelectionBuilder(ConformingBuilder, ScatterBuilder):
             def reached(place: Scalar) -> Scalar:
                 return s.load(0, [*index[:-1], place]) > index[-1]
 
-            return _bisect(s, expr.upper(extent), s.size(0), s.size(extent), reached)
+            return _bisect(s, longest(extent), s.size(0), s.size(extent), reached)
 
         return self.generate([*outer, count], INDEX, body, [totals], "search")

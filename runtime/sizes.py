@@ -10,6 +10,13 @@ from .expr import Dim, Dims
 
 UNBOUNDED = 2**26
 """The upper bound of a size or a number of steps that nothing in the model limits."""
+MOST_ELEMENTS = 2**31 - 1
+"""Of a tensor whose size depends on data, whatever the product of its bounds."""
+
+
+def longest(extent: Dim) -> int:
+    """The most that an extent can be where a kernel counts along it."""
+    return min(expr.upper(extent), MOST_ELEMENTS)
 
 
 def define(sizes: dict[str, int], symbol: Dim, value: int, node: str) -> None:

@@ -279,6 +279,14 @@ CASES = {
         _each("x", [normal(3, 2), normal(1, 2)]),
         {"N": range(1, 4)},
     ),
+    "bounds whose product passes 32 bits": Case(
+        """(float[100] x, int64 n) => (float[?] sums, float[?] best) {
+          rows = Loop(n, yes) <body = g (int64 i, bool c) => (bool d, float[100] r) {
+            d = Identity(c)  f = Cast<to = 1>(i)  r = Add(x, f) }>
+          flat = Reshape(rows, last)  m = Greater(flat, f1)  k = Compress(flat, m)
+          sums = CumSum(flat, i0)  size = Shape(k)  best, at = TopK(k, size) }""",
+        _each("n", [3, 1], x=normal(100)),
+    ),
     "the best few of many": Case(
         """(float[N, 2] x) => (float[3, 2] y, int64[3, 2] at) { y, at = TopK<axis = 0>(x, k) }""",
         _each("x", [normal(n, 2).round(1) for n in (64, 3, 37, 9)]),

@@ -23,6 +23,7 @@ from ..dialects.plain_op import add_origin, origin
 from ..errors import Error
 from ..runtime import expr
 from ..runtime.expr import Dim
+from ..runtime.sizes import MOST_ELEMENTS
 from .rewriting import insert_before
 
 
@@ -109,9 +110,11 @@ class _Outliner:
         return [graph for _, _, graph in pieces]
 
     def _risks(self, graph: nn.GraphOp) -> Iterator[tuple[Dim, Operation]]:
-        """What data could make negative, and must not: extents, and the margins of slices."""
+        """What data could make negative, and must not: extents, and room left in slices and
+        in 32 bits."""
         for op in graph.body.block.ops:
-            margins = [n for result in op.results for n in nn.info(result).shape]
+            shapes = [nn.info(value).shape for value in (*op.operands, *op.results)]
+            margins = [n for shape in shapes for n in (*shape, MOST_ELEMENTS - expr.product(shape))]
             if isinstance(op, nn.SliceOp):
                 counts = op.info.shape
                 for corner in (op.starts.data, op.source_index(tuple(n - 1 for n in counts))):

@@ -210,7 +210,7 @@ def symbols_of(dims: Iterator[Dim] | Sequence[Dim]) -> set[Var]:
     return {var for dim in dims for var in expr.variables(dim)}
 
 
-def late_symbols(network: Operation) -> set[Var]:
+def late_symbols(network: Operation | Block | Region) -> set[Var]:
     """The symbols that a run defines."""
     return symbols_of([n for op in network.walk() if isinstance(op, FlowOp) for n in op.defined])
 

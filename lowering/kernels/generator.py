@@ -11,6 +11,7 @@ from xdsl.ir import SSAValue
 
 from ...dialects import nn
 from ...dialects.layout import Layout
+from ...dialects.nn.flow import late_symbols
 from ...dialects.plain_op import origin
 from ...errors import Error, UnsupportedError
 from ...runtime import expr
@@ -113,7 +114,10 @@ class Generator(ABC):
 def require_short_axes(op: nn.TensorOp) -> None:
     """Addresses have 64 bits where they need them, but a position that is computed with has 32."""
     for tensor in map(nn.info, (*op.operands, op.value)):
-        if max(map(expr.upper, tensor.shape), default=0) >= 2**31:
+        long = [extent for extent in tensor.shape if expr.upper(extent) >= 2**31]
+        # The host checks an extent that data decides, before each call.
+        late = late_symbols(op.get_toplevel_object()) if long else set[expr.Var]()
+        if any(late.isdisjoint(expr.variables(extent)) for extent in long):
             raise UnsupportedError(
                 f"{', '.join(origin(op)) or op.name}: {op.kind_name} takes fewer than 2^31 "
                 f"elements along each axis, and {tensor} has more"

@@ -12,6 +12,7 @@ from ...dialects.scalar import INDEX, Scalar, ScalarBuilder
 from ...errors import Error
 from ...runtime import dtypes, expr
 from ...runtime.expr import Dim
+from ...runtime.sizes import longest
 from .indexing import gather_elements, replaced
 
 _SCAN_RADIX = 16
@@ -87,7 +88,7 @@ def running_total(
     function, neutral = SCANS[kind]
     covered, skipped = 1, int(exclusive)
     while True:
-        count = min(_SCAN_RADIX, -(-expr.upper(extent) // covered))
+        count = min(_SCAN_RADIX, -(-longest(extent) // covered))
 
         def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
             def combine(step: Scalar, so_far: Scalar) -> list[Scalar]:
@@ -100,7 +101,7 @@ def running_total(
 
             return s.repeat(count, [s.constant(neutral, dtype)], combine)[0]
 
-        done = covered * count >= expr.upper(extent)
+        done = covered * count >= longest(extent)
         x = b.generate(x.shape, dtype if done else dtype.compute, body, [x, *others], "scan")
         if done:
             return x
