@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from operator import itemgetter
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -89,6 +90,7 @@ class _Lowering:
         self._writers: dict[buf.RootOp, list[int]] = {}
         self._faults = ocl.FaultsOp.make((), [buf.MemoryType(nn.TensorInfo(dtypes.i32, (0,)))])
         self._checks = 0
+        self._backwards: dict[buf.RootOp, bool] = {}
 
     def run(self) -> None:
         program = self._program
@@ -116,10 +118,11 @@ class _Lowering:
         group = nn.Group(launch.body)
         generator = implementation_of(launch, group, self._target)
         operands, offsets = zip(*map(_operand, launch.operands))
-        identity = fingerprint(launch), operands
-        if identity not in self._built:
-            self._built[identity] = list(self._build(launch, group, generator, operands))
         roots = [buf.Place.of(memory).root for memory in launch.operands]
+        backwards = self._goes_backwards(launch, roots)
+        identity = fingerprint(launch), operands, backwards
+        if identity not in self._built:
+            self._built[identity] = list(self._build(launch, group, generator, operands, backwards))
         launches: list[ocl.LaunchOp] = []
         for kernel in self._built[identity]:
             memory = [self._roots[root.result] for root in roots] + [
@@ -150,17 +153,29 @@ class _Lowering:
         add_origin(node, origin(launch))
         return node
 
+    def _goes_backwards(self, launch: buf.LaunchOp, roots: list[buf.RootOp]) -> bool:
+        """On a GPU, a launch that moves more than the cache holds starts where the last one to
+        touch its largest operand ended, since that part is still there."""
+        target = self._target
+        sizes = [expr.upper(buf.held(memory).bytes) for memory in launch.operands]
+        touched = [(size, root) for size, root in zip(sizes, roots) if root in self._backwards]
+        large = target.is_gpu and sum(sizes) > target.units * target.local_bytes * float(__import__("os").environ.get("X_ZIG", 0.5))
+        backwards = bool(large and touched) and not self._backwards[max(touched, key=itemgetter(0))[1]]
+        self._backwards |= {r: backwards for r in roots if not isinstance(r, buf.ConstantOp)}
+        return backwards
+
     def _build(
         self,
         launch: buf.LaunchOp,
         group: nn.Group,
         generator: Generator,
         operands: tuple[Operand, ...],
+        backwards: bool,
     ) -> Iterator[_Kernel]:
         builders, faults = list[KernelBuilder](), _Faults()
 
         def start(lanes: int, tiles: Dim) -> Body:
-            builders.append(KernelBuilder(self._target, lanes, tiles))
+            builders.append(KernelBuilder(self._target, lanes, tiles, backwards))
             return Body(builders[-1], group, operands, faults)
 
         given = dict(launch.schedule.data) if launch.schedule else None

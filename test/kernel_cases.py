@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -214,7 +215,8 @@ def _tiles() -> dict[str, tuple[str, gpu_schedules.Schedule]]:
         x = b.input("x", (1 << 14, 1 << 14), options.get("precision", "f32"))
         module = clathe.lower(b.finish({"y": x @ x}), to="graph", target=target)
         (group,) = (nn.Group(op.body) for op in module.walk() if isinstance(op, nn.FusedOp))
-        for s in gpu_schedules.candidates(primitive, target, workload(group, target)):
+        work = replace(workload(group, target), taps=3, patch_rows=1 << 14, halo=2, depth=3 << 12)
+        for _, s in gpu_schedules.candidates(primitive, target, work):
             name = f"{primitive}-{s.rows}x{s.columns}-{s.down}x{s.across}x{s.slices}"
             found.setdefault(name, []).append((primitive, s))
     return {name: each[number % len(each)] for number, (name, each) in enumerate(found.items())}
@@ -226,11 +228,20 @@ TILES = _tiles()
 def check_tile(name: str, device: str) -> None:
     """A convolution a little larger than the tile, with more steps than stages."""
     primitive, schedule = TILES[name]
-    options, taps = CONFIGURATIONS[_HOMES[primitive]], 3
+    taps = 3
     channels = schedule.depth * (schedule.stages + 1) // taps // 8 * 8 + 8
+    channels += -channels % schedule.depth * schedule.patches
     form = {"shape": (1, channels, schedule.rows + 5), "outputs": schedule.columns + 8}
     prologue = list(TILES).index(name) % 5 == 2
-    module = build(partial(conv, taps=(taps,), pads=1, prologue=prologue, **form))
+    case = partial(conv, taps=(taps,), pads=1, prologue=prologue, **form)
+    check_schedule(case, primitive, schedule, device)
+
+
+def check_schedule(case: Case, primitive: str, schedule: gpu_schedules.Schedule, device: str):
+    """On two small units, so that resident groups take turns and launches go backwards."""
+    options, module = CONFIGURATIONS[_HOMES[primitive]], build(case)
+    target = replace(TARGETS[options["target"]], units=2)
+    options = options | {"target": target}
     lowered = clathe.lower(module, to="buffer", **options)
     for op in lowered.walk():
         if isinstance(op, buf.LaunchOp) and isinstance(nn.Group(op.body).anchor, nn.ConvOp):

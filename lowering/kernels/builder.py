@@ -117,8 +117,8 @@ def _value_type(dtype: DType, width: int) -> ocl.ValueType:
 
 
 class KernelBuilder:
-    def __init__(self, target: Target, lanes: int, tiles: Dim) -> None:
-        self.target, self.lanes, self.tiles = target, lanes, tiles
+    def __init__(self, target: Target, lanes: int, tiles: Dim, backwards: bool = False) -> None:
+        self.target, self.lanes, self.tiles, self._backwards = target, lanes, tiles, backwards
         self.symbols: list[Var] = []
         """The dimensions that the kernel takes as its last arguments."""
         self._entry = Block(arg_types=[IndexType(), IndexType()])
@@ -131,6 +131,13 @@ class KernelBuilder:
         self._wide = False
         self.tile = self._bind(self._entry.args[0], 0, expr.upper(tiles) - 1, "tile")
         self.lane = self._bind(self._entry.args[1], 0, lanes - 1, "lane")
+        self.tile = self.in_order(self.tile, tiles)
+
+    def in_order(self, turn: Dim, count: Dim) -> Dim:
+        """Which of so many pieces of work has a turn, in the kernel's direction."""
+        if not self._backwards:
+            return turn
+        return self.as_index(self.index_value(count - 1 - turn), 0, expr.upper(count) - 1)
 
     def finish(self, key: str) -> ocl.KernelOp:
         for op in list(self._entry.walk(reverse=True)):

@@ -2,15 +2,19 @@
 
 While one step is multiplied, the following ones are on their way into local memory. Where there
 are too few tiles to fill the device, tiles are small and the group splits each step into slices,
-whose sums are added in a fixed order at the end.
+whose sums are added in a fixed order at the end. Where there are many, groups may stay resident,
+and fetch the start of their next tile during the epilogue.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import fields
+from functools import partial
 
 from ...dialects import nn, ocl
+from ...errors import Error
 from ...runtime import expr
 from ...runtime.dtypes import DType
 from ...runtime.expr import Dim, Dims
@@ -19,7 +23,8 @@ from ...transforms.implementation import Placement
 from . import gpu_schedules
 from .builder import Value, below
 from .generator import Choice, Job
-from .primitives import GroupMatrices, Primitive, RegisterTiles, WarpMatrices
+from .patches import Patches
+from .primitives import GroupMatrices, Primitive, RegisterTiles, Step, WarpMatrices
 from .product import Contraction, Product, tensor_core_type
 from .staging import Stager
 
@@ -45,10 +50,10 @@ class TiledContraction(Contraction):
     def alternatives(self, group: nn.Group, target: Target) -> list[Choice]:
         work = workload(group, target)
         timed = [
-            (gpu_schedules.estimate(gpu_schedules.UNITS[other.name], target, work, s), other, s)
+            (time, other, s)
             for other in CONTRACTIONS
             if other.rhs_innermost == self.rhs_innermost and other.accepts(group, target)
-            for s in gpu_schedules.candidates(other.name, target, work)
+            for time, s in gpu_schedules.candidates(other.name, target, work)
         ]
         timed.sort(key=lambda entry: entry[0])
         return [Choice(other.name, s.settings()) for _, other, s in timed]
@@ -62,7 +67,7 @@ class TiledContraction(Contraction):
 
     def busy_time(self, group: nn.Group, target: Target) -> float:
         unit, schedule = gpu_schedules.UNITS[self.name], self._best(group, target)[1]
-        return gpu_schedules.estimate(unit, target, workload(group, target), schedule)
+        return float(gpu_schedules.estimate(unit, target, workload(group, target), schedule))
 
     def generate(self, job: Job) -> None:
         _Kernel(job, self._primitive, _operand_type(job.group, job.target)).build()
@@ -80,7 +85,7 @@ def workload(group: nn.Group, target: Target) -> gpu_schedules.Work:
         if v in group.prologues[0] and nn.info(v).shape == lhs.shape
     ]
     aligned = expr.known_factor(product.depths[-1]) * dtype.size % 16 == 0
-    planar = product.is_planar
+    planar, patches = product.is_planar, Patches.of(product)
     read = [nn.info(v) for v in group.arguments if v in group.epilogue]
     streams = [t for t in (*read, *map(nn.info, group.results)) if t.shape == group.output.shape]
     return gpu_schedules.Work(
@@ -91,6 +96,9 @@ def workload(group: nn.Group, target: Target) -> gpu_schedules.Work:
         prologue=group.arithmetic(group.prologues[0]),
         epilogue=group.arithmetic(group.epilogue),
         result_bytes=sum(t.dtype.size for t in streams),
+        taps=math.prod(product.taps),
+        patch_rows=expr.upper(patches.rows) if patches else 0,
+        halo=patches.halo if patches else 0,
     )
 
 
@@ -109,32 +117,99 @@ CONTRACTIONS = (
 class _Kernel:
     def __init__(self, job: Job, primitive: type[Primitive], dtype: DType) -> None:
         self._product = product = Product.of(job.group.anchor, rounded=True)
-        names = [field.name for field in fields(gpu_schedules.Schedule)]
-        self._tile = tile = gpu_schedules.Schedule(*map(job.setting, names))
-        counts = (
+        self._tile = tile = gpu_schedules.Schedule(
+            *(job.setting(f.name, f.default == 0) for f in fields(gpu_schedules.Schedule))
+        )
+        self._patches = patches = Patches.of(product) if tile.patches else None
+        if tile.patches and (not patches or product.depths[-1] % tile.depth != 0):
+            raise Error(f"this {job.group.kind} cannot be read in patches of {tile.depth} channels")
+        self._taps = math.prod(product.taps) if patches else 1
+        """The steps that share a left tile."""
+        self._counts = (
             product.batches,
-            expr.ceil_div(product.rows, tile.rows),
+            expr.ceil_div(patches.rows if patches else product.rows, tile.rows),
             expr.ceil_div(product.columns, tile.columns),
         )
-        self._body = job.kernel(primitive.lanes_each * tile.sharers, expr.product(counts))
+        groups = expr.product(self._counts)
+        if tile.resident:
+            groups = expr.minimum(groups, tile.resident * job.target.units)
+        self._body = job.kernel(primitive.lanes_each * tile.sharers, groups)
         self._k = k = self._body.k
-        self._batch, down, across = expr.delinearise(k.tile, counts)
-        self._first_row, self._first_column = down * tile.rows, across * tile.columns
         self._steps = expr.ceil_div(product.depth, tile.depth)
-        self._unit = unit = primitive(k, tile, dtype)
+        held, rows = tile.left_tiles(self._taps, patches.halo if patches else 0, product.sizes[3])
+        self._unit = unit = primitive(k, tile, dtype, (int(held), int(rows)))
         self._vectors = unit.count // unit.width
         self._finished = math.ceil(self._vectors / tile.slices)
         """The vectors that a lane takes through the epilogue."""
+        self._go_to(k.tile)
+        shape = (tile.columns, tile.depth) if unit.rhs_by_depth else (tile.depth, tile.columns)
+        body, width = self._body, unit.staged_width
+        self._right = Stager(body, product.rhs, *shape, width, self._rhs, unit.rhs, unit.rhs_place)
+        self._left = Stager(
+            body, product.lhs, unit.lhs_rows, tile.depth, width, self._lhs, unit.lhs, unit.lhs_place
+        )
+        self._all_fit = expr.upper(self._steps) <= tile.stages
+        # With stages to spare, a step's multiplication goes on beside the next one's barrier.
+        self._lag = int(isinstance(unit, GroupMatrices) and (self._all_fit or tile.stages >= 4))
+        self._ahead = expr.upper(self._steps) if self._all_fit else tile.stages - 1 - self._lag
 
     def build(self) -> None:
+        if self._tile.resident:
+            return self._take_turns()
+        k, body, tile = self._k, self._body, self._tile
+        # Weights need not wait for the nodes before, if this is a node with few tiles.
+        early = body.group.is_constant(self._product.rhs) and self._right.is_async
+        if early and expr.upper(k.tiles) <= k.target.units:
+            with k.loop(self._ahead, unroll=1) as step:
+                self._each(step, [self._right], Stager.start)
+            k.emit(ocl.AwaitOp)
+            self._fill(self._left)
+        else:
+            self._fill(self._right, self._left)
+        if self._finished <= _PRELOADED_VECTORS:
+            for turn in range(self._finished):
+                index, conditions = self._result(turn * tile.slices + self._unit.slice)
+                with k.masked(*conditions):
+                    body.preload(index)
         self._accumulate()
-        if self._tile.slices > 1:
+        if tile.slices > 1:
             self._finish_slices()
         else:
             self._finish()
 
-    def _lhs(self, step: Dim, row: Dim, offset: Dim) -> tuple[Dims, list[Dim]]:
-        product, row, depth = self._product, self._first_row + row, step * self._tile.depth + offset
+    def _take_turns(self) -> None:
+        k, unit, tiles = self._k, self._unit, expr.product(self._counts)
+        groups, (batches, _, across) = self._tile.resident * k.target.units, self._counts
+        # A group whose tiles all have the same columns keeps their right operand.
+        keeps = self._all_fit and batches == 1 and groups % across == 0
+        keeps = keeps and self._body.direct(self._product.rhs) is not None
+
+        def go_to(turn: Dim) -> None:
+            self._go_to(k.in_order(k.assume_below(turn * groups + k.tile, tiles), tiles))
+
+        go_to(0)
+        self._fill(self._right, self._left)
+        with k.loop(turns := expr.ceil_div(tiles - k.tile, groups), unroll=1) as turn:
+            go_to(turn)
+            self._accumulate()
+            k.barrier()
+            with k.when(below(turn + 1, turns)):
+                go_to(turn + 1)
+                self._fill(*[self._right] * (not keeps), self._left)
+            go_to(turn)
+            self._finish()
+            with k.unrolled(unit.count) as position:
+                unit.sums[position] = 0
+
+    def _go_to(self, tile: Dim) -> None:
+        self._batch, down, across = expr.delinearise(tile, self._counts)
+        self._first_row, self._first_column = down * self._tile.rows, across * self._tile.columns
+
+    def _lhs(self, number: Dim, row: Dim, offset: Dim) -> tuple[Dims, list[Dim]]:
+        product, depth = self._product, number * self._tile.depth + offset
+        row += self._first_row
+        if self._patches:
+            return self._patches.input_index(row, self._batch * product.depths[-1] + depth)
         parts = expr.delinearise(depth, product.depths)
         index, conditions = product.lhs_index(self._batch, row, parts)
         conditions += product.exists(parts)
@@ -144,9 +219,11 @@ class _Kernel:
         product, unit = self._product, self._unit
         position, offset = (first, second) if unit.rhs_by_depth else (second, first)
         column = self._first_column + unit.rhs_column(position)
-        depth = step * self._tile.depth + offset
-        parts = expr.delinearise(depth, product.depths)
+        depth = step // self._taps * self._tile.depth + offset
         conditions = [below(column, product.columns), below(depth, product.depth)]
+        parts = expr.delinearise(depth, product.depths)
+        if self._patches:
+            parts = (*self._tap(step), depth)
         memory = self._body.direct(product.rhs)
         whole = memory and memory.operand.is_constant and memory.operand.is_whole
         # Packing fills a constant's spare lanes with zeros.
@@ -154,81 +231,66 @@ class _Kernel:
             conditions += product.exists(parts)
         return product.rhs_index(self._batch, parts, column), conditions
 
+    def _tap(self, step: Dim) -> Dims:
+        return expr.delinearise(step % self._taps, self._product.taps)
+
+    def _each(
+        self, step: Dim, stagers: Sequence[Stager], action: Callable[[Stager, Dim], None]
+    ) -> None:
+        """Do something for each tile that the step is the first to read."""
+        with self._k.when(below(step, self._steps)):
+            for stager in stagers:
+                shared = self._taps if stager is self._left else 1
+                with self._k.when(-(step % shared)):
+                    action(stager, step // shared)
+
+    def _commit(self) -> None:
+        if self._left.is_async or self._right.is_async:
+            self._k.emit(ocl.CopyCommitOp)
+
+    def _fill(self, *stagers: Stager) -> None:
+        with self._k.loop(self._ahead, unroll=1) as step:
+            self._each(step, stagers, Stager.start)
+            self._commit()
+            self._each(step, stagers, Stager.deposit)
+
     def _accumulate(self) -> None:
-        k, body, product, tile, unit = self._k, self._body, self._product, self._tile, self._unit
-        shape = (tile.columns, tile.depth) if unit.rhs_by_depth else (tile.depth, tile.columns)
-        width = unit.staged_width
-        right = Stager(body, product.rhs, *shape, width, self._rhs, unit.rhs, unit.rhs_place)
-        left = Stager(
-            *(body, product.lhs, tile.rows, tile.depth, width),
-            *(self._lhs, unit.lhs, unit.lhs_place, product.fill),
-        )
-        copies = left.is_async or right.is_async
-        resident = expr.upper(self._steps) <= tile.stages
-        overlapped = isinstance(unit, GroupMatrices)
-        # With stages to spare, a step's multiplication goes on beside the next one's barrier.
-        lag = int(overlapped and (resident or tile.stages >= 4))
-        ahead = expr.upper(self._steps) if resident else tile.stages - 1 - lag
+        k, unit, ahead, both = self._k, self._unit, self._ahead, (self._right, self._left)
 
-        def start(step: Dim, *stagers: Stager, part: int = 0, parts: int = 1) -> None:
-            with k.when(below(step, self._steps)):
-                for stager in stagers:
-                    stager.start(step, part, parts)
 
-        def commit() -> None:
-            if copies:
-                k.emit(ocl.CopyCommitOp)
-
-        def deposit(step: Dim, *stagers: Stager) -> None:
-            with k.when(below(step, self._steps)):
-                for stager in stagers:
-                    stager.deposit(step)
-
-        # Weights need not wait for the nodes before, if this is a node with few tiles.
-        early = body.group.is_constant(product.rhs) and right.is_async
-        early = early and expr.upper(k.tiles) <= k.target.units
-        if early:
-            with k.loop(ahead, unroll=1) as step:
-                start(step, right)
-            k.emit(ocl.AwaitOp)
-        first = (left,) if early else (right, left)
-        with k.loop(ahead, unroll=1) as step:
-            start(step, *first)
-            commit()
-            deposit(step, *first)
-        if self._finished <= _PRELOADED_VECTORS:
-            for turn in range(self._finished):
-                index, conditions = self._result(turn * tile.slices + unit.slice)
-                with k.masked(*conditions):
-                    body.preload(index)
+        # Copies that need a branch stay out from between the multiplications.
+        paced, late = (both[:1], both[1:]) if self._patches else (both, ())
 
         def advance(step: Dim, refills: bool) -> None:
             def between(part: int, parts: int) -> None:
                 if refills:
-                    start(step + ahead, right, left, part=part, parts=parts)
+                    self._each(step + ahead, paced, partial(Stager.start, part=part, parts=parts))
 
-            left.anticipate(step)
-            if copies:
+            self._each(step, [self._left], Stager.anticipate)
+            if self._left.is_async or self._right.is_async:
                 k.emit(ocl.CopyWaitOp, pending=max(ahead - 1, 0))
-            right.settle(step)
-            left.settle(step)
+            self._each(step, both, Stager.settle)
             unit.publish()
-            unit.multiply(step, between)
-            commit()
+            offset = self._patches.offset(self._tap(step)) if self._patches else 0
+            unit.multiply(Step(step, step // self._taps, offset), between)
             if refills:
-                deposit(step + ahead, right, left)
-            unit.await_sums(lag)
+                self._each(step + ahead, late, Stager.start)
+            self._commit()
+            if refills:
+                self._each(step + ahead, both, Stager.deposit)
+            unit.await_sums(self._lag)
 
         # The last steps have a loop of their own where a branch would hold up the tensor cores.
-        last = ahead if (overlapped or resident) and isinstance(self._steps, int) else 0
+        apart = isinstance(unit, GroupMatrices) or self._all_fit
+        last = ahead if apart and isinstance(self._steps, int) else 0
         for first_step, count, refills in (
-            (0, self._steps - last, not resident),
+            (0, self._steps - last, not self._all_fit),
             (self._steps - last, last, False),
         ):
             if count != 0:
                 with k.loop(count, unroll=1) as step:
                     advance(first_step + step, refills)
-        if lag:
+        if self._lag:
             unit.await_sums(0)
 
     def _result(self, number: Dim) -> tuple[Dims, list[Dim]]:
@@ -236,9 +298,12 @@ class _Kernel:
         product, (row, column) = self._product, self._unit.position(number)
         row += self._first_row
         column += self._first_column + self._k.vector(self._unit.width)
-        conditions = [below(row, product.rows), below(column, product.columns)]
-        index = product.result_index(self._batch, row, column)
-        return index, [below(number, self._vectors), *conditions]
+        if self._patches:
+            index, exists = self._patches.result_index(row, self._batch * product.columns + column)
+        else:
+            index = product.result_index(self._batch, row, column)
+            exists = [below(row, product.rows)]
+        return index, [below(number, self._vectors), *exists, below(column, product.columns)]
 
     def _write(self, vectors: list[tuple[Dim, Value]]) -> None:
         # Loads cannot pass stores that may alias them, so all results are computed first.

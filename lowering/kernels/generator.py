@@ -39,10 +39,11 @@ class Job:
     kernel: Callable[[int, Dim], Body]
     """Starts a kernel with so many lanes and tiles. A node's kernels run one after the other."""
 
-    def setting(self, name: str) -> int:
-        if self.schedule.get(name, 0) <= 0:
+    def setting(self, name: str, optional: bool = False) -> int:
+        """An optional one that is left out is 0."""
+        if self.schedule.get(name, 0) < (not optional):
             raise Error(f"the schedule of this {self.group.kind} needs a positive {name!r}")
-        return self.schedule[name]
+        return self.schedule.get(name, 0)
 
 
 class Generator(ABC):

@@ -1,12 +1,17 @@
-"""The tile schedules that the GPU contractions choose from, and the model that times them."""
+"""The tile schedules that the GPU contractions choose from, and the model that times them.
+
+There are thousands for each node, so the model takes a ``Schedule`` whose fields are arrays.
+"""
 
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
 
 from ...runtime.target import Target
 from .generator import GPU_LANES
@@ -30,30 +35,55 @@ class Work:
     """Arithmetic for each element, in additions."""
     result_bytes: int
     """What the epilogue reads and writes for each element."""
+    taps: int = 1
+    patch_rows: int = 0
+    halo: int = 0
+    """What ``Patches`` make of a convolution that can be read by them."""
 
-    def tiles(self, s: Schedule) -> int:
-        return self.batches * math.ceil(self.rows / s.rows) * math.ceil(self.columns / s.columns)
+    def tiles(self, s: Schedule) -> Any:
+        rows = self.rows + s.patches * (self.patch_rows - self.rows)
+        return self.batches * _ceil(rows, s.rows) * _ceil(self.columns, s.columns)
 
 
 @dataclass(frozen=True)
 class Schedule:
-    rows: int
-    columns: int
-    depth: int
+    rows: Any
+    columns: Any
+    depth: Any
     """Of one step."""
-    down: int
-    across: int
-    slices: int
+    down: Any
+    across: Any
+    slices: Any
     """The lanes, warps or groups of warps that share the rows, the columns and a step's depth."""
-    stages: int
+    stages: Any
     """The steps that local memory holds."""
+    patches: Any = 0
+    """1 if the left operand is staged as patches."""
+    resident: Any = 0
+    """If not 0, a unit runs so many groups, and each of them takes tile after tile."""
 
     def settings(self) -> dict[str, int]:
-        return asdict(self)
+        return {name: value for name, value in vars(self).items() if value}
 
     @property
-    def sharers(self) -> int:
+    def sharers(self) -> Any:
         return self.down * self.across * self.slices
+
+    def left_tiles(self, taps: int, halo: int, depth: int) -> tuple[Any, Any]:
+        """How many tiles of the left operand local memory holds, and their rows."""
+        patches = np.minimum(_ceil(self.stages - 1, taps) + 1, _ceil(depth, taps * self.depth))
+        count = self.stages + self.patches * (patches - self.stages)
+        return count, self.rows + self.patches * _ceil(halo, 8) * 8
+
+    def where(self, chosen: Any) -> Schedule:
+        return Schedule(*(field[chosen] for field in vars(self).values()))
+
+    def at(self, position: Any) -> Schedule:
+        return Schedule(*(int(field[position]) for field in vars(self).values()))
+
+
+def _ceil(dividend: Any, divisor: Any) -> Any:
+    return -(-dividend // divisor)
 
 
 @dataclass(frozen=True)
@@ -68,6 +98,7 @@ class Unit:
     shares: tuple[tuple[int, int], ...]
     """The rows and columns that one sharer may take."""
     depths: tuple[int, ...]
+    """Of a sharer's step, in elements of two bytes or more."""
 
 
 UNITS = {
@@ -88,6 +119,7 @@ UNITS = {
     ),
 }
 _REGISTERS_PER_UNIT = 1 << 16
+_STAGES = (2, 3, 4, 6, 9)
 _SHORT_US = 12
 """A node that takes less is worth running in one launch with its neighbours."""
 
@@ -114,14 +146,19 @@ class Rates:
     registers: float = 50
     memory: float = 1.23
     """The bandwidth for a node's tensors, part of which stay in the cache."""
+    restart: float = 0.5
+    """In place of ``start``, for a group that has fetched a tile during the last one's epilogue."""
+    patch: float = 1.5
+    """The cost of a patch's row, in rows of a tile."""
 
 
 @cache
-def _tilings(primitive: str) -> list[tuple[int, int, int, int, int]]:
+def _table(primitive: str) -> Schedule:
+    """All schedules of a primitive, for work of any size."""
     unit = UNITS[primitive]
     counts = [1, 2, 3, 4] if unit.lanes_each == 128 else [1 << n for n in range(7)]
     sizes = (128, GPU_LANES, 384, 512) if unit.lanes_each == 128 else (128, GPU_LANES)
-    found: list[tuple[int, int, int, int, int]] = []
+    found: list[tuple[int, ...]] = []
     for (rows, columns), down, across, lanes in itertools.product(
         unit.shares, counts, counts, sizes
     ):
@@ -129,55 +166,81 @@ def _tilings(primitive: str) -> list[tuple[int, int, int, int, int]]:
         tile, sums = (rows * down, columns * across), rows * columns // unit.lanes_each
         fits = (sums + 56) * lanes <= _REGISTERS_PER_UNIT and 16 <= min(tile) <= max(tile) <= 256
         if fits and not spare and slices <= (8 if lanes == GPU_LANES else 1):
-            found.append((*tile, down, across, slices))
-    return found
+            extra = range(1 if unit.lanes_each == 1 else 2)
+            found += [
+                (*tile, depth * slices, down, across, slices, *rest)
+                for depth in unit.depths
+                for rest in itertools.product(_STAGES, extra, extra if slices == 1 else [0])
+            ]
+    return Schedule(*np.array(found).T)
 
 
-def candidates(primitive: str, target: Target, work: Work) -> Iterator[Schedule]:
-    unit = UNITS[primitive]
-    for rows, columns, down, across, slices in _tilings(primitive):
-        if (rows >= 2 * work.rows and rows > 64) or (columns >= 2 * work.columns and columns > 32):
-            continue
-        for depth in (share * slices for share in unit.depths):
-            held = 0 if work.copied else rows * depth // (unit.lanes_each * down * across * slices)
-            if (depth >= 2 * work.depth or held > 64) and depth > unit.depths[0]:
-                continue
-            steps = math.ceil(work.depth / depth)
-            # Only asynchronous copies gain from more than two stages.
-            for stages in {min(n, steps) for n in ((2, 3, 4, 6, 9) if work.copied else (2,))}:
-                schedule = Schedule(rows, columns, depth, down, across, slices, stages)
-                if local_bytes(schedule, work.element) <= target.local_bytes:
-                    yield schedule
+def _fitting(primitive: str, target: Target, work: Work) -> Schedule:
+    unit, s = UNITS[primitive], _table(primitive)
+    scale = 2 if work.element == 1 and unit.lanes_each > 1 else 1
+    s = replace(s, depth=s.depth * scale)
+    steps, lanes = _ceil(work.depth, s.depth), unit.lanes_each * s.sharers
+    held = 0 if work.copied else s.rows * s.depth // (lanes * scale)
+    useful = (s.rows < 2 * work.rows) | (s.rows <= 64)
+    useful &= (s.columns < 2 * work.columns) | (s.columns <= 32)
+    useful &= (s.depth < 2 * work.depth) & (held <= 64) | (s.depth == unit.depths[0] * scale)
+    # Only asynchronous copies gain from more than two stages, or from starting on the next tile.
+    useful &= work.copied | (s.stages == 2) & (s.resident == 0)
+    whole_blocks = work.depth // work.taps % s.depth == 0
+    useful &= (s.patches == 0) | whole_blocks & (work.copied and work.patch_rows > 0)
+    s = replace(s, stages=np.minimum(s.stages, steps)).where(useful)
+    s = s.where(local_bytes(s, work) <= target.local_bytes)
+    s = replace(s, resident=s.resident * _resident(unit, target, work, s, Rates()))
+    return s.where(work.tiles(s) > s.resident * target.units)
 
 
-def local_bytes(s: Schedule, element: int) -> int:
-    staged = s.stages * (s.rows * (s.depth + 4 * (element > 2)) + s.columns * s.depth) * element
-    return max(staged, s.rows * s.columns * s.slices * max(element, 4) * (s.slices > 1))
+def candidates(primitive: str, target: Target, work: Work) -> Iterator[tuple[float, Schedule]]:
+    """Each schedule that suits the work, after its microseconds."""
+    s = _fitting(primitive, target, work)
+    times = estimate(UNITS[primitive], target, work, s).tolist()
+    return iter(dict.fromkeys((time, s.at(position)) for position, time in enumerate(times)))
 
 
-def estimate(unit: Unit, target: Target, work: Work, s: Schedule, rates: Rates = Rates()) -> float:
-    """Microseconds for the busiest unit: its throughput, and the latency that nothing hides."""
-    lanes, steps = unit.lanes_each * s.sharers, math.ceil(work.depth / s.depth)
-    each, outputs = math.ceil(work.tiles(s) / target.units), s.rows * s.columns
+def local_bytes(s: Schedule, work: Work) -> Any:
+    count, rows = s.left_tiles(work.taps, work.halo, work.depth)
+    left = count * rows * (s.depth + 4 * (work.element > 2))
+    staged = (left + s.stages * s.columns * s.depth) * work.element
+    return np.maximum(staged, s.rows * s.columns * s.slices * max(work.element, 4) * (s.slices > 1))
+
+
+def _resident(unit: Unit, target: Target, work: Work, s: Schedule, rates: Rates) -> Any:
+    """The groups that fit on a unit together."""
     # A long epilogue keeps many values alive.
-    registers = outputs * s.slices + (rates.registers + min(work.epilogue, 20)) * lanes
-    room = target.local_bytes * 1.12 // local_bytes(s, work.element)
-    resident = max(min(room, _REGISTERS_PER_UNIT // registers, each), 1)
+    each = rates.registers + min(work.epilogue, 20)
+    registers = s.rows * s.columns * s.slices + each * unit.lanes_each * s.sharers
+    room = target.local_bytes * 1.12 // local_bytes(s, work)
+    return np.maximum(np.minimum(room, _REGISTERS_PER_UNIT // registers), 1).astype(int)
+
+
+def estimate(unit: Unit, target: Target, work: Work, s: Schedule, rates: Rates = Rates()) -> Any:
+    """Microseconds for the busiest unit: its throughput, and the latency that nothing hides."""
+    lanes, steps = unit.lanes_each * s.sharers, _ceil(work.depth, s.depth)
+    each, outputs = _ceil(work.tiles(s), target.units), s.rows * s.columns
+    resident = np.minimum(_resident(unit, target, work, s, rates), each)
+    rounds = _ceil(each, resident)
     scalar = target.gflops * 500 / target.units
     fetch = target.gbps * 1e3 * rates.fetch / target.units
     own_rows, own_columns = s.rows // s.down, s.columns // s.across
-    efficiency = min(own_rows * own_columns / (own_rows + own_columns) / unit.reuse, 1)
-    multiplied = outputs * s.depth / (scalar * unit.rate * efficiency)
-    left = s.rows * (1 if work.copied else rates.gather) * (1 + rates.settle * (work.prologue > 0))
+    efficiency = np.minimum(own_rows * own_columns / (own_rows + own_columns) / unit.reuse, 1)
+    rate = unit.rate * (2 if work.element == 1 and unit.lanes_each > 1 else 1)
+    multiplied = outputs * s.depth / (scalar * rate * efficiency)
+    left = np.where(s.patches, (s.rows + work.halo) * rates.patch / work.taps, s.rows)
+    left = left * (1 if work.copied else rates.gather) * (1 + rates.settle * (work.prologue > 0))
     loaded = (left + s.columns) * s.depth * work.element / fetch
-    step = (multiplied + loaded) * (rates.narrow if lanes * resident < GPU_LANES else 1)
-    ahead = max(s.stages - 1, 1)
-    waits = steps * rates.latency / ahead if steps > s.stages or not work.copied else 0
-    loop = max(each * steps * step, math.ceil(each / resident) * waits)
-    pause = rates.step + rates.exposed * (s.stages == 2 < steps)
+    step = (multiplied + loaded) * np.where(lanes * resident < GPU_LANES, rates.narrow, 1)
+    refilled = (steps > s.stages) | (not work.copied)
+    waits = refilled * steps * rates.latency / np.maximum(s.stages - 1, 1)
+    loop = np.maximum(each * steps * step, rounds * waits)
+    pause = rates.step + rates.exposed * ((s.stages == 2) & (steps > 2))
     ends = outputs * (work.result_bytes * rates.store + rates.slice * (s.slices - 1)) / fetch
-    ends += outputs * (work.epilogue + 4) * rates.arithmetic / scalar
-    time = loop + each * ends + math.ceil(each / resident) * (rates.start + steps * pause)
+    ends = ends + outputs * (work.epilogue + 4) * rates.arithmetic / scalar
+    starts = rates.start + (rounds - 1) * np.where(s.resident, rates.restart, rates.start)
+    time = loop + each * ends + starts + rounds * steps * pause
     moved = work.lhs_bytes + work.batches * work.rows * work.columns * work.result_bytes
     # A smooth maximum, so that better schedules stay ahead where memory is the limit.
     return (time**3 + (moved / (target.gbps * 1e3 * rates.memory)) ** 3) ** (1 / 3)
@@ -186,14 +249,10 @@ def estimate(unit: Unit, target: Target, work: Work, s: Schedule, rates: Rates =
 @lru_cache(maxsize=1024)
 def best(primitive: str, target: Target, work: Work) -> tuple[float, Schedule]:
     """The least microseconds, with what a launch adds where one is needed, and that schedule."""
-    unit = UNITS[primitive]
-
-    def total(s: Schedule) -> float:
-        time = estimate(unit, target, work, s)
-        fits = s.sharers * unit.lanes_each == GPU_LANES and work.tiles(s) <= target.units
-        if target.sm and fits and time <= _SHORT_US:
-            return time
-        # The host enqueues a launch while the device is busy, so long nodes feel only part of it.
-        return time + max(target.launch_ns / 1e3 - time / 3, target.launch_ns / 3e3)
-
-    return min(((total(s), s) for s in candidates(primitive, target, work)), key=lambda x: x[0])
+    unit, s = UNITS[primitive], _fitting(primitive, target, work)
+    time, launch = estimate(unit, target, work, s), target.launch_ns / 1e3
+    chained = (s.sharers * unit.lanes_each == GPU_LANES) & (work.tiles(s) <= target.units)
+    chained &= (time <= _SHORT_US) & bool(target.sm)
+    # The host enqueues a launch while the device is busy, so long nodes feel only part of it.
+    total = time + ~chained * np.maximum(launch - time / 3, launch / 3)
+    return float(total.min()), s.at(total.argmin())

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import NamedTuple
 
 from ...dialects import ocl
 from ...runtime import dtypes
@@ -20,15 +21,26 @@ Between = Callable[[int, int], None]
 """Called for part i of n as a step is multiplied, so that copies start at an even pace."""
 
 
+class Step(NamedTuple):
+    """Where a step finds its operands in local memory."""
+
+    number: Dim
+    left: Dim
+    """The number of the left tile, which several steps may share."""
+    first_row: Dim = 0
+
+
 class Primitive(ABC):
     lanes_each: int
     """The lanes that multiply together: one, a warp, or four warps."""
     rhs_by_depth: bool
     """Whether a row of the right tile runs along the depth."""
-    staged_width: int
 
-    def __init__(self, k: KernelBuilder, tile: Schedule, dtype: DType) -> None:
+    def __init__(
+        self, k: KernelBuilder, tile: Schedule, dtype: DType, left_tiles: tuple[int, int]
+    ) -> None:
         self.k, self.tile, self.dtype = k, tile, dtype
+        self.lhs_stages, self.lhs_rows = left_tiles
         sharer = k.lane // self.lanes_each
         self.slice = sharer // (tile.down * tile.across)
         self.down, self.across = sharer // tile.across % tile.down, sharer % tile.across
@@ -37,12 +49,17 @@ class Primitive(ABC):
         self.count = self.rows * self.columns // self.lanes_each
         """The sums of a lane."""
         self.rhs = k.local(dtype, tile.stages * tile.columns * tile.depth)
-        self.lhs = k.local(dtype, tile.stages * self.lhs_elements)
+        self.lhs = k.local(dtype, self.lhs_stages * self.lhs_elements)
         self.sums = k.filled(0, dtype.compute, self.count)
 
     @property
     def lhs_elements(self) -> int:
-        return self.tile.rows * self.tile.depth
+        return self.lhs_rows * self.tile.depth
+
+    @property
+    @abstractmethod
+    def staged_width(self) -> int:
+        """Of the vectors that go in."""
 
     @property
     @abstractmethod
@@ -64,7 +81,7 @@ class Primitive(ABC):
         self.k.barrier()
 
     @abstractmethod
-    def multiply(self, step: Dim, between: Between) -> None: ...
+    def multiply(self, step: Step, between: Between) -> None: ...
 
     def await_sums(self, pending: int) -> None:  # noqa: B027
         """Wait until at most so many steps are unfinished."""
@@ -81,7 +98,11 @@ class Primitive(ABC):
 class RegisterTiles(Primitive):
     """Portable: each lane multiplies a few rows by a few runs of four columns."""
 
-    lanes_each, rhs_by_depth, staged_width = 1, False, 4
+    lanes_each, rhs_by_depth = 1, False
+
+    @property
+    def staged_width(self) -> int:
+        return 4
 
     @property
     def width(self) -> int:
@@ -90,27 +111,27 @@ class RegisterTiles(Primitive):
     @property
     def lhs_elements(self) -> int:
         # The padding sends neighbouring rows to different banks.
-        return self.tile.rows * (self.tile.depth + 4)
+        return self.lhs_rows * (self.tile.depth + 4)
 
     def lhs_place(self, step: Dim, row: Dim, depth: Dim) -> Dim:
-        return step % self.tile.stages * self.lhs_elements + row * (self.tile.depth + 4) + depth
+        return step % self.lhs_stages * self.lhs_elements + row * (self.tile.depth + 4) + depth
 
     def rhs_place(self, step: Dim, row: Dim, column: Dim) -> Dim:
         return (step % self.tile.stages * self.tile.depth + row) * self.tile.columns + column
 
-    def multiply(self, step: Dim, between: Between) -> None:
+    def multiply(self, step: Step, between: Between) -> None:
         k, runs = self.k, self.columns // 4
         between(0, 1)
         with k.loop(self.depth // 4, unroll=0 if self.depth <= 16 else 2) as part:
             first = self.slice * self.depth + part * 4
             lefts = k.private(self.dtype, self.rows, 4)
             with k.unrolled(self.rows) as i:
-                row = self.position(i * runs)[0]
-                lefts[i] = self.lhs[self.lhs_place(step, row, first + k.vector(4))]
+                row = step.first_row + self.position(i * runs)[0]
+                lefts[i] = self.lhs[self.lhs_place(step.left, row, first + k.vector(4))]
             for depth in range(4):
                 with k.unrolled(runs) as j:
                     column = self.position(j)[1] + k.vector(4)
-                    right = self.rhs[self.rhs_place(step, first + depth, column)]
+                    right = self.rhs[self.rhs_place(step.number, first + depth, column)]
                     with k.unrolled(self.rows) as i:
                         left = lefts[i][depth]
                         for c in range(4):
@@ -132,41 +153,49 @@ class WarpMatrices(Primitive):
     are staged, so that those of four such fragments are eight neighbours in the result.
     """
 
-    lanes_each, rhs_by_depth, staged_width = 32, True, 8
+    lanes_each, rhs_by_depth = 32, True
+
+    @property
+    def staged_width(self) -> int:
+        return 16 // self.dtype.size
 
     @property
     def width(self) -> int:
         return 8 if self.columns % 32 == 0 else 4
 
-    def _place(self, rows: int, step: Dim, row: Dim, depth: Dim) -> Dim:
-        span = min(self.tile.depth, 64)
-        pieces, stage = span // 8, step % self.tile.stages * rows * self.tile.depth
-        piece = depth % span // 8 ^ row // (8 // pieces) % pieces
-        return stage + (depth // span * rows + row) * span + piece * 8 + depth % 8
+    def _place(self, rows: int, stage: Dim, row: Dim, depth: Dim, swizzled: bool = True) -> Dim:
+        size = self.staged_width
+        span = min(self.tile.depth, 8 * size)
+        pieces, piece = span // size, depth % span // size
+        piece = piece ^ row // (8 // pieces) % pieces if swizzled else piece
+        line = (stage * (self.tile.depth // span) + depth // span) * rows + row
+        return line * span + piece * size + depth % size
 
     def lhs_place(self, step: Dim, row: Dim, depth: Dim) -> Dim:
-        return self._place(self.tile.rows, step, row, depth)
+        return self._place(self.lhs_rows, step % self.lhs_stages, row, depth)
 
     def rhs_place(self, step: Dim, row: Dim, column: Dim) -> Dim:
-        return self._place(self.tile.columns, step, row, column)
+        return self._place(self.tile.columns, step % self.tile.stages, row, column)
 
     def rhs_column(self, position: Dim) -> Dim:
         run = self.width * 4
         within = position % 8 // 2 * self.width + position % run // 8 * 2 + position % 2
         return position // run * run + within
 
-    def multiply(self, step: Dim, between: Between) -> None:
-        k, lane = self.k, self.k.lane % 32
-        for part in range(self.depth // 16):
-            first, top = self.slice * self.depth + part * 16, self.down * self.rows + lane % 16
+    def multiply(self, step: Step, between: Between) -> None:
+        k, lane, size = self.k, self.k.lane % 32, self.staged_width
+        parts, top = self.depth // (2 * size), step.first_row + self.down * self.rows + lane % 16
+        for part in range(parts):
+            first = self.slice * self.depth + part * 2 * size
             lefts = [
-                load_matrix(self.lhs, self.lhs_place(step, top + i, first + lane // 16 * 8))
+                load_matrix(self.lhs, self.lhs_place(step.left, top + i, first + lane // 16 * size))
                 for i in range(0, self.rows, 16)
             ]
-            between(part, self.depth // 16)
+            between(part, parts)
             with k.unrolled(self.columns // 16) as j:
                 row = self.across * self.columns + j * 16 + lane // 16 * 8 + lane % 8
-                pair = load_matrix(self.rhs, self.rhs_place(step, row, first + lane // 8 % 2 * 8))
+                at = self.rhs_place(step.number, row, first + lane // 8 % 2 * size)
+                pair = load_matrix(self.rhs, at)
                 for half, right in enumerate(pair.halves()):
                     for i, left in enumerate(lefts):
                         mma(self.sums, (i * (self.columns // 8) + j * 2 + half) * 4, left, right)
@@ -201,17 +230,20 @@ class GroupMatrices(WarpMatrices):
         self._sync("publish")
         self.k.barrier()
 
-    def multiply(self, step: Dim, between: Between) -> None:
-        k, columns = self.k, self.columns
+    def multiply(self, step: Step, between: Between) -> None:
+        k, columns, size = self.k, self.columns, self.staged_width
+        parts, top = self.depth // (2 * size), step.first_row + self.down * self.rows
+        stages = step.left % self.lhs_stages, step.number % self.tile.stages
         self._sync("begin")
-        for part in range(self.depth // 16):
-            block, within = self.slice * self.depth + part // 4 * 64, part % 4 * 16
+        for part in range(parts):
+            depth = self.slice * self.depth + part * 2 * size
             with k.unrolled(self.rows // 64) as i:
-                left = self.lhs_place(step, self.down * self.rows + i * 64, block) + within
-                right = self.rhs_place(step, self.across * columns, block) + within
+                # The instruction swizzles each address that it derives from these.
+                left = self._place(self.lhs_rows, stages[0], top + i * 64, depth, False)
+                right = self._place(self.tile.columns, stages[1], self.across * columns, depth, False)
                 operands = [self.sums.ssa, self.lhs.ssa, self.rhs.ssa]
                 k.emit(ocl.GroupMmaOp, operands, [i * (columns // 2), left, right], columns=columns)
-            between(part, self.depth // 16)
+            between(part, parts)
         self._sync("commit")
 
     def await_sums(self, pending: int) -> None:
@@ -226,7 +258,7 @@ def load_matrix(memory: Pointer, address: Dim, transposed: bool = False) -> Valu
         ocl.LoadMatrixOp,
         [memory.ssa],
         memory.element.dtype,
-        8,
+        16 // memory.element.bytes,
         [address],
         share=False,
         transposed=1 if transposed else None,

@@ -197,7 +197,7 @@ def group_mma(dtype: DType, columns: int, native: bool) -> Helper:
     one = widen(dtype, 1, native)
 
     def element(x: str, row: str) -> str:
-        swizzled = f"((first_{x} % 64 + k) ^ {row} % 8 * 8)"
+        swizzled = f"((first_{x} % 64 + k) ^ (first_{x} / 64 + {row}) % 8 * 8)"
         return f"{one.name}({x}[first_{x} / 64 * 64 + {row} * 64 + {swizzled}])"
 
     body = f"""

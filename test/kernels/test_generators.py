@@ -1,8 +1,11 @@
 """Each directed case in each configuration, and every tile that a GPU schedule can choose."""
 
+from functools import partial
+
 import pytest
+from clathe.lowering.kernels.gpu_schedules import Schedule
 from device_checks import CONFIGURATIONS, implementations, options_for
-from kernel_cases import CASES, TILES, check_case, check_tile
+from kernel_cases import CASES, TILES, check_case, check_schedule, check_tile, conv
 
 MARKS = {"own": (), "sm_90-f16": (), "16-lanes": pytest.mark.slow, "gpu": pytest.mark.slow}
 
@@ -22,6 +25,29 @@ def test_case_matches_the_reference(name, configuration, device):
 )
 def test_tile_matches_the_reference(name, device):
     check_tile(name, device)
+
+
+PATCHED = {
+    "two-blocks": {"shape": (3, 128, 7, 6), "taps": (3, 3), "pads": 1},
+    "strips": {"shape": (1, 64, 3, 131), "taps": (3, 3), "pads": 1},
+    "unpadded": {"shape": (2, 64, 9, 8), "taps": (2, 3)},
+    "lopsided": {"shape": (2, 64, 6, 9), "taps": (3, 2), "pads": (2, 0, 0, 3), "dilations": (1, 2)},
+    "overpadded": {"shape": (2, 64, 4, 5), "taps": (2, 2), "pads": 3},
+    "groups-3d": {"shape": (1, 128, 3, 4, 5), "taps": (2, 1, 3), "pads": 1, "groups": 2},
+}
+
+
+@pytest.mark.parametrize(
+    ("primitive", "schedule"),
+    [
+        ("wgmma", Schedule(64, 32, 64, 1, 1, 1, 4, patches=1)),
+        ("wgmma", Schedule(64, 32, 64, 1, 1, 1, 9, patches=1, resident=1)),
+        pytest.param("mma", Schedule(32, 16, 32, 2, 1, 2, 3, patches=1), marks=pytest.mark.slow),
+    ],
+)
+@pytest.mark.parametrize("name", PATCHED)
+def test_patches_match_the_reference(name, primitive, schedule, device):
+    check_schedule(partial(conv, outputs=48, **PATCHED[name]), primitive, schedule, device)
 
 
 @pytest.mark.parametrize(
