@@ -21,8 +21,12 @@ from ..runtime.dtypes import Array, pack_bits, raw_bytes
 from ..runtime.expr import Dims
 from ..runtime.plan import Address, Constant, Launch, Node, Plan, Region
 from ..runtime.signature import Port
+<<<<<<< HEAD
 from .export_flow import export_flow
 from .opencl.chains import Link, counter_bytes, print_chain
+=======
+from .opencl.chains import Link, counter_bytes, print_chain, varying
+>>>>>>> f22f9fd (Chain nodes of many tiles and of varying sizes, and multiply bytes on tensor cores)
 from .opencl.printer import print_kernels
 
 _KERNELS_IN_A_PROGRAM = 4
@@ -98,7 +102,7 @@ class _Exporter:
         ops, program = self._ops, self._program
         ends: dict[Operation, int] = {}
         for op in ops:
-            if isinstance(op, ocl.ChainOp) and chains:
+            if isinstance(op, ocl.ChainOp) and chains and self._can_print(op):
                 self._add_chain(op)
             elif isinstance(op, ocl.ChainOp | ocl.NodeOp):
                 for launch in op.launches:
@@ -161,6 +165,12 @@ class _Exporter:
         self._alone[op] = Launch(op.kernel.data, lanes, groups, tuple(pointers), sizes)
         self._launches.append(self._alone[op])
 
+    def _can_print(self, chain: ocl.ChainOp) -> bool:
+        """The twin of a shuffle needs a whole group of the size that its kernel was made for."""
+        lanes = chain.lanes(self._kernels)
+        resized = (k for x in chain.launches if (k := self._kernels[x.kernel.data]).lanes.data != lanes)
+        return self._sm > 0 or not any(isinstance(op, ocl.VendorOp) for k in resized for op in k.walk())
+
     def _add_chain(self, chain: ocl.ChainOp) -> None:
         """Its constants lie in one buffer, in the order in which they are first read."""
         launches = chain.launches
@@ -187,27 +197,27 @@ class _Exporter:
             return arguments.index(whole), self._starts[memory].offset + offset
 
         links: list[Link] = []
-        warmed = ends[1]
+        warmed, lanes = ends[1], chain.lanes(self._kernels)
         for number, op in enumerate(launches):
-            tiles, wanted = (
-                expr.upper(op.tiles.data),
-                ends[min(number + _WARM_AHEAD + 1, len(launches))],
-            )
-            each = min((wanted - warmed) // tiles // 128 * 128, _WARM_BYTES_EACH)
+            kernel, sizes = self._kernels[op.kernel.data], op.sizes.data if op.sizes else ()
+            filled = math.ceil(expr.upper(op.tiles.data) * kernel.lanes.data / lanes)
+            tickets = min(filled, chain.groups.data)
+            wanted = ends[min(number + _WARM_AHEAD + 1, len(launches))]
+            each = min((wanted - warmed) // tickets // 128 * 128, _WARM_BYTES_EACH)
             pointers = list(map(pointer, op.memory, op.offsets.data))
             waits = op.waits.data if op.waits else ()
-            links.append(
-                Link(self._kernels[op.kernel.data], tiles, pointers, waits, (warmed, each))
-            )
-            warmed += each * tiles
-        self._sources.append(print_chain(chain.key.data, links, len(arguments), self._sm))
+            tiles = expr.maximum(op.tiles.data, 0)
+            links.append(Link(kernel, tickets, tiles, sizes, pointers, waits, (warmed, each)))
+            warmed += each * tickets
+        self._sources.append(print_chain(chain.key.data, links, lanes, len(arguments), self._sm))
         self._counter_bytes = max(self._counter_bytes, counter_bytes(len(links)))
         # Elsewhere, nothing promises that a waiting group lets the others go on.
-        groups = chain.groups.data if self._sm else 1
-        lanes = links[0].kernel.lanes.data
-        whole = Launch(chain.key.data, lanes, groups, tuple(arguments), (0, len(links)))
+        groups, sizes = chain.groups.data if self._sm else 1, varying(links)
+        whole = Launch(chain.key.data, lanes, groups, tuple(arguments), (0, len(links), *sizes))
         self._launches.append(whole)
-        self._alone |= {op: replace(whole, sizes=(i, i + 1)) for i, op in enumerate(launches)}
+        self._alone |= {
+            op: replace(whole, sizes=(i, i + 1, *sizes)) for i, op in enumerate(launches)
+        }
 
 
 def _bundle(places: dict[buf.ConstantOp, int], size: int) -> Constant:

@@ -1,5 +1,6 @@
-"""Builds one program in a process of its own: the source comes in, and the binary goes out."""
+"""Builds programs in a process of its own: sources come in, and binaries go out."""
 
+import pickle
 import sys
 
 import pyopencl as cl
@@ -10,7 +11,9 @@ if __name__ == "__main__":
     devices = (device for platform in cl.get_platforms() for device in platform.get_devices())
     device = next(device for device in devices if device.name == sys.argv[1])
     context = cl.Context([device])
-    _, binary = from_source(context, device, sys.stdin.buffer.read().decode())
-    # The binary is PTX. Loading it here leaves the machine code in the driver's own cache.
-    from_binary(context, device, binary)
-    sys.stdout.buffer.write(binary)
+    while True:
+        _, binary = from_source(context, device, pickle.load(sys.stdin.buffer))
+        # The binary is PTX. Loading it here leaves the machine code in the driver's own cache.
+        from_binary(context, device, binary)
+        pickle.dump(binary, sys.stdout.buffer)
+        sys.stdout.flush()

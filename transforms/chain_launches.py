@@ -1,7 +1,8 @@
-"""Runs neighbouring short nodes as one launch.
+"""Runs neighbouring nodes as one launch.
 
-A launch costs more than a small layer takes, so runs of nodes with few tiles become chains. Within
-a chain, a launch waits for those whose memory it touches, where either of the two writes it.
+A launch costs more than a small layer takes. But a chain has only one group in each unit, with no
+others to hide its latency, so it takes the nodes whose tiles that group gets through in time.
+Within a chain, a launch waits for those whose memory it touches, where either of the two writes it.
 """
 
 from __future__ import annotations
@@ -19,10 +20,14 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ..dialects import buf, nn, ocl
 from ..dialects.attributes import IntsAttr
 from ..runtime import expr
+from ..runtime.target import Target
 
-_SHORT_NS, _MOST_ROUNDS = 14_000, 3
-"""A node is short if it takes less, and every unit takes at most so many of its tiles."""
 _LIGHT_BYTES = 16 << 10
+_LIGHT_TILE_NS, _STAGED_TILE_NS = 1200, 3500
+"""What a tile takes at least, if it uses little local memory, and if it stages its operands."""
+_SHORT_LAUNCHES = 5
+"""A node that takes longer than so many launches has little to gain."""
+_LEAST_LANES = 256
 _MOST_OPS, _PIECE_OPS = 2800, 1900
 """A chain is one function, and a larger one takes long to build. Pieces are built side by side."""
 _MOST_LAUNCHES = 200
@@ -31,7 +36,7 @@ _MOST_PORTS = 32
 
 @dataclass(frozen=True)
 class ChainLaunches(ModulePass):
-    """Put runs of short nodes into chains, on targets that keep running work-groups running."""
+    """Put runs of nodes into chains, on targets that keep running work-groups running."""
 
     name = "chain-launches"
 
@@ -43,7 +48,7 @@ class ChainLaunches(ModulePass):
         sizes = {key: sum(1 for _ in kernel.walk()) for key, kernel in kernels.items()}
         count = sum(isinstance(each, ocl.ChainOp) for each in op.walk())
         for program in ocl.programs(op):
-            for run in list(_runs(program, kernels, target.units)):
+            for run in list(_runs(program, kernels, target)):
                 for nodes in _pieces(run, sizes):
                     chain = ocl.ChainOp.make(
                         regions=[Region(Block())], key=f"chain_{count}", groups=target.units
@@ -56,30 +61,34 @@ class ChainLaunches(ModulePass):
                     count += 1
 
 
+def _gains(node: ocl.NodeOp, kernels: dict[str, ocl.KernelOp], target: Target) -> bool:
+    for launch in node.launches:
+        kernel, tiles = kernels[launch.kernel.data], expr.upper(launch.tiles.data)
+        staged = kernel.local_bytes and kernel.local_bytes.data > _LIGHT_BYTES
+        rounds = math.ceil(tiles / target.units)
+        latency = rounds * (_STAGED_TILE_NS if staged else _LIGHT_TILE_NS) * float(__import__("os").environ.get("X_LAT", 1))
+        alone = node.estimate_ns.data + target.launch_ns
+        slow = rounds > 1 and not latency <= alone <= _SHORT_LAUNCHES * target.launch_ns * float(__import__("os").environ.get("X_SHORT", 1))
+        if slow or tiles <= 0 or kernel.wide or kernel.lanes.data < _LEAST_LANES:
+            return False
+    return bool(node.launches)
+
+
 def _runs(
-    program: ocl.ProgramOp, kernels: dict[str, ocl.KernelOp], units: int
+    program: ocl.ProgramOp, kernels: dict[str, ocl.KernelOp], target: Target
 ) -> Iterator[list[ocl.NodeOp]]:
-    def has_few_tiles(launch: ocl.LaunchOp) -> bool:
-        # Alone, groups that stage operands hide each other's latency. A chain has one in a unit.
-        staged = kernels[launch.kernel.data].local_bytes
-        rounds = 1 if staged and staged.data > _LIGHT_BYTES else _MOST_ROUNDS
-        tiles = launch.tiles.data
-        return isinstance(tiles, int) and 0 < tiles <= rounds * units and not launch.sizes
-
-    def lanes(op: object) -> int | None:
-        """The group size of a node that may be chained."""
-        quick = isinstance(op, ocl.NodeOp) and op.estimate_ns.data <= _SHORT_NS
-        launches = op.launches if isinstance(op, ocl.NodeOp) and quick else []
-        sizes = {kernels[launch.kernel.data].lanes.data for launch in launches}
-        return sizes.pop() if all(map(has_few_tiles, launches)) and len(sizes) == 1 else None
-
-    run: list[ocl.NodeOp] = []
+    run, sizes = list[ocl.NodeOp](), set[int]()
     for op in program.body.block.ops:
-        if run and lanes(op) != lanes(run[0]):
+        node = op if isinstance(op, ocl.NodeOp) and _gains(op, kernels, target) else None
+        used = [kernels[launch.kernel.data] for launch in node.launches] if node else []
+        # Lanes that share no memory can run in a group of any size.
+        needed = {kernel.lanes.data for kernel in used if kernel.local_bytes}
+        if run and (node is None or len(sizes | needed) > 1):
             yield run
-            run = []
-        if isinstance(op, ocl.NodeOp) and lanes(op):
-            run.append(op)
+            run, sizes = [], set[int]()
+        if node and len(needed) <= 1:
+            run.append(node)
+            sizes |= needed
     if run:
         yield run
 

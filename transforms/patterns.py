@@ -128,10 +128,11 @@ def as_shift(op: nn.MapOp | None) -> tuple[SSAValue, Array] | None:
 
 
 def on_tensor_cores(operands: Sequence[SSAValue], module: ModuleOp) -> bool:
-    """Whether the target has matrix instructions, and these floats will have 16 bits."""
+    """Whether the target has matrix instructions, and these are bytes or floats of 16 bits."""
     stored = {nn.info(x).dtype for x in operands}
     lowered = nn.module_precision(module) and all(x.compute is dtypes.f32 for x in stored)
     narrow = bool(lowered) or stored in ({dtypes.f16}, {dtypes.bf16})
+    narrow |= stored <= {dtypes.i8, dtypes.u8}
     return narrow and nn.module_target(module).sm >= 80
 
 

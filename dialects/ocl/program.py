@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from xdsl.dialects.builtin import IndexType, ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.irdl import (
@@ -14,6 +16,7 @@ from xdsl.irdl import (
 )
 from xdsl.traits import IsolatedFromAbove, NoTerminator
 
+from ...runtime import expr
 from .. import buf
 from ..attributes import (
     DimAttr,
@@ -114,7 +117,8 @@ class NodeOp(PlainOp):
 class ChainOp(PlainOp):
     """Nodes that run as one launch of ``groups`` work-groups, which draw tiles from a counter.
 
-    Tiles are drawn in order, so a group only ever waits for tiles that running groups hold.
+    Tiles are drawn in order, so a group only ever waits for tiles that running groups hold. The
+    kernels that use local memory have one group size, and the others take on that size.
     """
 
     name = "ocl.chain"
@@ -127,16 +131,19 @@ class ChainOp(PlainOp):
     def launches(self) -> list[LaunchOp]:
         return [op for op in self.body.walk() if isinstance(op, LaunchOp)]
 
+    def lanes(self, known: Mapping[str, KernelOp]) -> int:
+        used = [known[launch.kernel.data] for launch in self.launches]
+        sizes = {kernel.lanes.data for kernel in used if kernel.local_bytes}
+        require(len(sizes) <= 1, "the kernels of a chain must agree on a group size")
+        return max(sizes or {kernel.lanes.data for kernel in used})
+
     def verify_(self) -> None:
         require(
             self.key.data.isascii() and self.key.data.isidentifier(), "the key must be a C name"
         )
         require(self.groups.data > 0 and self.launches, "a chain needs groups and launches")
         for number, launch in enumerate(self.launches):
-            fixed = (
-                isinstance(launch.tiles.data, int) and launch.tiles.data > 0 and not launch.sizes
-            )
-            require(fixed, "a launch in a chain needs a fixed number of tiles, and no sizes")
+            require(expr.upper(launch.tiles.data) > 0, "a launch in a chain needs tiles")
             waits = launch.waits.data if launch.waits else ()
             require(
                 all(0 <= other < number for other in waits),
@@ -173,6 +180,9 @@ class ProgramOp(PlainOp):
                     and (len(kernel.pointers), len(kernel.sizes)) == (len(op.memory), len(sizes)),
                     f"there is no kernel {op.kernel.data!r} with such arguments",
                 )
+        for op in self.body.block.ops:
+            if isinstance(op, ChainOp):
+                op.lanes(known)
 
 
 def kernels(module: ModuleOp) -> dict[str, KernelOp]:

@@ -86,7 +86,7 @@ class CopyWaitOp(VendorOp):
 
 @irdl_op_definition
 class LoadMatrixOp(VendorOp):
-    """``ldmatrix``: four 8 x 8 matrices of 16-bit floats, whose rows the 32 lanes point to."""
+    """``ldmatrix``: four matrices of 8 rows of 16 bytes, whose rows the 32 lanes point to."""
 
     name = "ocl.load_matrix"
     transposed = opt_prop_def(IntAttr)
@@ -96,7 +96,10 @@ class LoadMatrixOp(VendorOp):
 
 @irdl_op_definition
 class MmaOp(VendorOp):
-    """``mma.sync`` m16n8k16 into four private f32: ``ocl.mma %sums, %a, %b [first sum]``."""
+    """``mma.sync`` into four private sums: ``ocl.mma %sums, %a, %b [first sum]``.
+
+    It is m16n8k16 on 16-bit floats, and m16n8k32 on 8-bit integers.
+    """
 
     name = "ocl.mma"
     SIGNATURE: ClassVar[tuple[str, int]] = ("pvv", 1)
@@ -104,15 +107,17 @@ class MmaOp(VendorOp):
     def verify_(self) -> None:
         BodyOp.verify_(self)
         a, b = map(vector_of, self.operands[1:3])
-        fragments = a.dtype is b.dtype and a.dtype.compute is not a.dtype
-        require(fragments and (a.width, b.width) == (8, 4), "expected 8 and 4 16-bit floats")
+        fragments = a.dtype is b.dtype and a.dtype in (dtypes.f16, dtypes.bf16)
+        fragments |= {a.dtype, b.dtype} <= {dtypes.i8, dtypes.u8}
+        sized = (a.bytes, b.bytes) == (16, 8)
+        require(fragments and sized, "expected 16 and 8 bytes of 16-bit floats or 8-bit integers")
 
 
 @irdl_op_definition
 class GroupMmaOp(VendorOp):
-    """``wgmma``: 128 lanes start to add 64 x 16 times 16 x ``columns`` to their private sums.
+    """``wgmma``: 128 lanes start to add 64 rows times ``columns``, 32 bytes deep, to their sums.
 
-    Both operands lie in local memory in rows of 64 elements, swizzled by 128 bytes:
+    Both operands lie in local memory in swizzled rows of 128 bytes, and may start at any row:
     ``ocl.group_mma %sums, %a, %b [first sum, start of a, start of b] columns=128``.
     """
 

@@ -42,7 +42,7 @@ class TiledContraction(Contraction):
             return False
         if self._primitive is GroupMatrices and target.sm != 90:
             return False
-        return (tensor_core_type(group, target) is None) == (self._primitive is RegisterTiles)
+        return (_matrix_types(group, target) is None) == (self._primitive is RegisterTiles)
 
     def schedule(self, group: nn.Group, target: Target) -> dict[str, int]:
         return self._best(group, target)[1].settings()
@@ -70,14 +70,14 @@ class TiledContraction(Contraction):
         return float(gpu_schedules.estimate(unit, target, workload(group, target), schedule))
 
     def generate(self, job: Job) -> None:
-        _Kernel(job, self._primitive, _operand_type(job.group, job.target)).build()
+        _Kernel(job, self._primitive, _operand_types(job.group, job.target)).build()
 
     def _best(self, group: nn.Group, target: Target) -> tuple[float, gpu_schedules.Schedule]:
         return gpu_schedules.best(self.name, target, workload(group, target))
 
 
 def workload(group: nn.Group, target: Target) -> gpu_schedules.Work:
-    product, dtype = Product.of(group.anchor, rounded=True), _operand_type(group, target)
+    product, dtype = Product.of(group.anchor, rounded=True), _operand_types(group, target)[0]
     lhs = nn.info(product.lhs)
     stored = [
         nn.info(v)
@@ -102,9 +102,18 @@ def workload(group: nn.Group, target: Target) -> gpu_schedules.Work:
     )
 
 
-def _operand_type(group: nn.Group, target: Target) -> DType:
-    assert group.anchor is not None
-    return tensor_core_type(group, target) or group.anchor.info.dtype.compute
+def _matrix_types(group: nn.Group, target: Target) -> tuple[DType, DType] | None:
+    """Those of the two operands, if the target's matrix units can multiply them."""
+    op = Product.of(group.anchor).op
+    if op.multiplies_bytes and target.sm >= 80:
+        return nn.info(op.operands[0]).dtype, nn.info(op.operands[1]).dtype
+    narrow = tensor_core_type(group, target)
+    return narrow and (narrow, narrow)
+
+
+def _operand_types(group: nn.Group, target: Target) -> tuple[DType, DType]:
+    computed = Product.of(group.anchor).op.info.dtype.compute
+    return _matrix_types(group, target) or (computed, computed)
 
 
 CONTRACTIONS = (
@@ -115,7 +124,7 @@ CONTRACTIONS = (
 
 
 class _Kernel:
-    def __init__(self, job: Job, primitive: type[Primitive], dtype: DType) -> None:
+    def __init__(self, job: Job, primitive: type[Primitive], types: tuple[DType, DType]) -> None:
         self._product = product = Product.of(job.group.anchor, rounded=True)
         self._tile = tile = gpu_schedules.Schedule(
             *(job.setting(f.name, f.default == 0) for f in fields(gpu_schedules.Schedule))
@@ -137,7 +146,7 @@ class _Kernel:
         self._k = k = self._body.k
         self._steps = expr.ceil_div(product.depth, tile.depth)
         held, rows = tile.left_tiles(self._taps, patches.halo if patches else 0, product.sizes[3])
-        self._unit = unit = primitive(k, tile, dtype, (int(held), int(rows)))
+        self._unit = unit = primitive(k, tile, types, (int(held), int(rows)))
         self._vectors = unit.count // unit.width
         self._finished = math.ceil(self._vectors / tile.slices)
         """The vectors that a lane takes through the epilogue."""
@@ -146,7 +155,8 @@ class _Kernel:
         body, width = self._body, unit.staged_width
         self._right = Stager(body, product.rhs, *shape, width, self._rhs, unit.rhs, unit.rhs_place)
         self._left = Stager(
-            body, product.lhs, unit.lhs_rows, tile.depth, width, self._lhs, unit.lhs, unit.lhs_place
+            *(body, product.lhs, unit.lhs_rows, tile.depth, width),
+            *(self._lhs, unit.lhs, unit.lhs_place, product.fill),
         )
         self._all_fit = expr.upper(self._steps) <= tile.stages
         # With stages to spare, a step's multiplication goes on beside the next one's barrier.
@@ -157,15 +167,7 @@ class _Kernel:
         if self._tile.resident:
             return self._take_turns()
         k, body, tile = self._k, self._body, self._tile
-        # Weights need not wait for the nodes before, if this is a node with few tiles.
-        early = body.group.is_constant(self._product.rhs) and self._right.is_async
-        if early and expr.upper(k.tiles) <= k.target.units:
-            with k.loop(self._ahead, unroll=1) as step:
-                self._each(step, [self._right], Stager.start)
-            k.emit(ocl.AwaitOp)
-            self._fill(self._left)
-        else:
-            self._fill(self._right, self._left)
+        self._begin()
         if self._finished <= _PRELOADED_VECTORS:
             for turn in range(self._finished):
                 index, conditions = self._result(turn * tile.slices + self._unit.slice)
@@ -176,6 +178,17 @@ class _Kernel:
             self._finish_slices()
         else:
             self._finish()
+
+    def _begin(self) -> None:
+        k = self._k
+        # Weights need not wait for the nodes before, if this node can share their launch.
+        early = self._body.group.is_constant(self._product.rhs) and self._right.is_async
+        if not early or expr.upper(k.tiles) > k.target.units:
+            return self._fill(self._right, self._left)
+        with k.loop(self._ahead, unroll=1) as step:
+            self._each(step, [self._right], Stager.start)
+        k.emit(ocl.AwaitOp)
+        self._fill(self._left)
 
     def _take_turns(self) -> None:
         k, unit, tiles = self._k, self._unit, expr.product(self._counts)
@@ -188,7 +201,7 @@ class _Kernel:
             self._go_to(k.in_order(k.assume_below(turn * groups + k.tile, tiles), tiles))
 
         go_to(0)
-        self._fill(self._right, self._left)
+        self._begin()
         with k.loop(turns := expr.ceil_div(tiles - k.tile, groups), unroll=1) as turn:
             go_to(turn)
             self._accumulate()
@@ -322,7 +335,7 @@ class _Kernel:
         lanes, quads = k.lanes // slices, unit.width // 4
         k.barrier()
         k.reuse_local()
-        shared = k.local(unit.dtype.compute, self._vectors * quads * k.lanes, 4)
+        shared = k.local(unit.sums.element.dtype, self._vectors * quads * k.lanes, 4)
         with k.unrolled(self._vectors) as number:
             elements = unit.result(number)
             for quad in range(quads):

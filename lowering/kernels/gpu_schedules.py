@@ -120,8 +120,6 @@ UNITS = {
 }
 _REGISTERS_PER_UNIT = 1 << 16
 _STAGES = (2, 3, 4, 6, 9)
-_SHORT_US = 12
-"""A node that takes less is worth running in one launch with its neighbours."""
 
 
 @dataclass(frozen=True)
@@ -166,11 +164,11 @@ def _table(primitive: str) -> Schedule:
         tile, sums = (rows * down, columns * across), rows * columns // unit.lanes_each
         fits = (sums + 56) * lanes <= _REGISTERS_PER_UNIT and 16 <= min(tile) <= max(tile) <= 256
         if fits and not spare and slices <= (8 if lanes == GPU_LANES else 1):
-            extra = range(1 if unit.lanes_each == 1 else 2)
+            patches, resident = [0, 1][: 1 + (unit.lanes_each > 1)], [0, 1, 8][: 3 - 2 * (slices > 1)]
             found += [
                 (*tile, depth * slices, down, across, slices, *rest)
                 for depth in unit.depths
-                for rest in itertools.product(_STAGES, extra, extra if slices == 1 else [0])
+                for rest in itertools.product(_STAGES, patches, resident)
             ]
     return Schedule(*np.array(found).T)
 
@@ -190,7 +188,7 @@ def _fitting(primitive: str, target: Target, work: Work) -> Schedule:
     useful &= (s.patches == 0) | whole_blocks & (work.copied and work.patch_rows > 0)
     s = replace(s, stages=np.minimum(s.stages, steps)).where(useful)
     s = s.where(local_bytes(s, work) <= target.local_bytes)
-    s = replace(s, resident=s.resident * _resident(unit, target, work, s, Rates()))
+    s = replace(s, resident=np.minimum(s.resident, _resident(unit, target, work, s, Rates())))
     return s.where(work.tiles(s) > s.resident * target.units)
 
 
@@ -221,7 +219,8 @@ def estimate(unit: Unit, target: Target, work: Work, s: Schedule, rates: Rates =
     """Microseconds for the busiest unit: its throughput, and the latency that nothing hides."""
     lanes, steps = unit.lanes_each * s.sharers, _ceil(work.depth, s.depth)
     each, outputs = _ceil(work.tiles(s), target.units), s.rows * s.columns
-    resident = np.minimum(_resident(unit, target, work, s, rates), each)
+    fitting = _resident(unit, target, work, s, rates)
+    resident = np.minimum(np.minimum(fitting, np.where(s.resident, s.resident, fitting)), each)
     rounds = _ceil(each, resident)
     scalar = target.gflops * 500 / target.units
     fetch = target.gbps * 1e3 * rates.fetch / target.units
@@ -250,9 +249,9 @@ def estimate(unit: Unit, target: Target, work: Work, s: Schedule, rates: Rates =
 def best(primitive: str, target: Target, work: Work) -> tuple[float, Schedule]:
     """The least microseconds, with what a launch adds where one is needed, and that schedule."""
     unit, s = UNITS[primitive], _fitting(primitive, target, work)
-    time, launch = estimate(unit, target, work, s), target.launch_ns / 1e3
-    chained = (s.sharers * unit.lanes_each == GPU_LANES) & (work.tiles(s) <= target.units)
-    chained &= (time <= _SHORT_US) & bool(target.sm)
-    # The host enqueues a launch while the device is busy, so long nodes feel only part of it.
-    total = time + ~chained * np.maximum(launch - time / 3, launch / 3)
+    single = ((work.tiles(s) <= target.units) | (s.resident == 1)) & bool(target.sm)
+    lanes = s.sharers * unit.lanes_each
+    # Only neighbours of the same group size can share a launch, and most have the usual one.
+    saved = single * np.select([lanes == GPU_LANES, lanes > GPU_LANES], [1, float(__import__("os").environ.get("X_WIDE", 0.4))], 0)
+    total = estimate(unit, target, work, s) + (1 - saved) * target.launch_ns / 1e3 * float(__import__("os").environ.get("X_LAUNCH", 0.7))
     return float(total.min()), s.at(total.argmin())

@@ -15,6 +15,7 @@ from ...runtime import dtypes
 from ...runtime.dtypes import DType
 from ...runtime.expr import Dim
 from .builder import KernelBuilder, Pointer, Value
+from .generator import widest_vector
 from .gpu_schedules import Schedule
 
 Between = Callable[[int, int], None]
@@ -37,9 +38,9 @@ class Primitive(ABC):
     """Whether a row of the right tile runs along the depth."""
 
     def __init__(
-        self, k: KernelBuilder, tile: Schedule, dtype: DType, left_tiles: tuple[int, int]
+        self, k: KernelBuilder, tile: Schedule, types: tuple[DType, DType], left_tiles: tuple[int, int]
     ) -> None:
-        self.k, self.tile, self.dtype = k, tile, dtype
+        self.k, self.tile, self.dtype = k, tile, types[0]
         self.lhs_stages, self.lhs_rows = left_tiles
         sharer = k.lane // self.lanes_each
         self.slice = sharer // (tile.down * tile.across)
@@ -48,9 +49,10 @@ class Primitive(ABC):
         self.depth = tile.depth // tile.slices
         self.count = self.rows * self.columns // self.lanes_each
         """The sums of a lane."""
-        self.rhs = k.local(dtype, tile.stages * tile.columns * tile.depth)
-        self.lhs = k.local(dtype, self.lhs_stages * self.lhs_elements)
-        self.sums = k.filled(0, dtype.compute, self.count)
+        self.rhs = k.local(types[1], tile.stages * tile.columns * tile.depth)
+        self.lhs = k.local(types[0], self.lhs_stages * self.lhs_elements)
+        widened = self.dtype.size == 1 and self.lanes_each > 1
+        self.sums = k.filled(0, dtypes.i32 if widened else self.dtype.compute, self.count)
 
     @property
     def lhs_elements(self) -> int:
@@ -150,7 +152,7 @@ class WarpMatrices(Primitive):
     """``mma.sync``. Both tiles hold rows of 16-byte pieces, swizzled to avoid bank conflicts.
 
     A lane holds two neighbouring columns of every eight. The right tile's rows are shuffled as they
-    are staged, so that those of four such fragments are eight neighbours in the result.
+    are staged, so that those of several such fragments are neighbours in the result.
     """
 
     lanes_each, rhs_by_depth = 32, True
@@ -161,7 +163,7 @@ class WarpMatrices(Primitive):
 
     @property
     def width(self) -> int:
-        return 8 if self.columns % 32 == 0 else 4
+        return widest_vector(self.columns // 4, self.staged_width, dividing=True)
 
     def _place(self, rows: int, stage: Dim, row: Dim, depth: Dim, swizzled: bool = True) -> Dim:
         size = self.staged_width
@@ -266,5 +268,4 @@ def load_matrix(memory: Pointer, address: Dim, transposed: bool = False) -> Valu
 
 
 def mma(sums: Pointer, first: Dim, left: Value, right: Value) -> None:
-    assert sums.element.dtype is dtypes.f32
     sums.builder.emit(ocl.MmaOp, [sums.ssa, left.ssa, right.ssa], [first])

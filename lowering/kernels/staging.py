@@ -60,9 +60,11 @@ class Stager:
                 self._held[turn] = self.body.read_or(self.fill, self.value, index, conditions)
             else:
                 source = self.body.inputs[self._copied.index]
-                with k.masked(*conditions):
-                    to = self.place(step, row, column)
+                to = self.place(step, row, column)
+                with (k.when if self.fill else k.masked)(*conditions):
                     k.copy_async(self.memory, to, source.pointer, source.address(index))
+                with k.unless(*conditions if self.fill else ()):
+                    self.memory[to] = self.fill
 
     def deposit(self, step: Dim) -> None:
         if self._copied is None:
@@ -89,7 +91,7 @@ class Stager:
                     self._copied: self.memory[at].to(nn.info(self.value).dtype.compute)
                 }
                 self.memory[at] = self.body.read_or(
-                    0, self.value, *self.source(step, row, column), raw
+                    self.fill, self.value, *self.source(step, row, column), raw
                 )
 
     def _each_vector(self, turns: range | None = None) -> Iterator[tuple[Dim, Dim, Dim]]:
@@ -135,7 +137,7 @@ class Stager:
 
     def _copyable_argument(self) -> BlockArgument | None:
         k, (index, conditions) = self.body.k, self._sample()
-        if k.target.sm < 80 or self.fill or self.width * self.memory.element.bytes != 16:
+        if k.target.sm < 80 or self.width * self.memory.element.bytes != 16:
             return None
         for argument in self._stored():
             source = self.body.inputs[argument.index]

@@ -1,17 +1,20 @@
 """Prints a chain: one kernel that runs the bodies of many launches.
 
-Each group draws a ticket, finds the launch and tile that it stands for in a table, waits for the
-launches that this one depends on, runs the body, and counts the tile as done. The last group to
-leave sets the counters back to zero. The arguments ``first`` and ``last`` pick a range of the
-launches, so that the same kernel can run them one at a time.
+Each group draws a ticket, finds the launch that it stands for in a table, waits for the launches
+that this one depends on, runs the body on the ticket's share of the tiles, and counts the ticket as
+done. A launch has the same tickets at any size. The last group to leave sets the counters to zero.
+The arguments ``first`` and ``last`` pick a range of the launches, so that the same kernel can run
+them one at a time. After them come the dimensions that vary.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from ...dialects import ocl
+from ...runtime import expr
+from ...runtime.expr import Dim, Dims
 from . import helpers
 from .helpers import Helper
 from .printer import KernelPrinter, local_declarations, pointer_name, program_text
@@ -23,56 +26,85 @@ _COUNTER_WORDS = 32
 @dataclass(frozen=True)
 class Link:
     kernel: ocl.KernelOp
-    tiles: int
+    tickets: int
+    tiles: Dim
+    sizes: Dims
     pointers: Sequence[tuple[int, int]]
     """For each, the chain's argument that it points into, and the byte offset."""
     waits: Sequence[int]
     warms: tuple[int, int]
-    """The start of weights that later launches read, and the bytes of them that a tile fetches."""
+    """The start of weights that later launches read, and the bytes of them a ticket fetches."""
 
 
 def counter_bytes(links: int) -> int:
     return (links + 2) * _COUNTER_WORDS * 4
 
 
-def print_chain(key: str, links: Sequence[Link], arguments: int, sm: int) -> str:
+def varying(links: Sequence[Link]) -> list[Dim]:
+    dimensions = (n for link in links for n in (link.tiles, *link.sizes))
+    return list(dict.fromkeys(n for n in dimensions if not isinstance(n, int)))
+
+
+def _share(
+    link: Link, printer: KernelPrinter, lanes: int, awaiting: str, names: dict[Dim, str]
+) -> list[str]:
+    """The statements for one ticket, whose number in the launch is ``tile``."""
+    own, tiles = link.kernel.lanes.data, names.get(link.tiles, link.tiles)
+    sizes = [f"  int size{i} = {names.get(n, n)};" for i, n in enumerate(link.sizes)]
+    if own != lanes:
+        # Its lanes never meet, so that they may be dealt out anew.
+        step = link.tickets * lanes
+        head = f"  for (uint i = tile * {lanes} + lane; i < {tiles} * {own}; i += {step}) {{"
+        place = f"  int tile = i / {own}, lane = i % {own};"
+        return [*sizes, f"  {awaiting}", head, place, *printer.body(), "  }"]
+    if expr.upper(link.tiles) > link.tickets:
+        body = printer.body()
+        meet = ["  barrier(CLK_LOCAL_MEM_FENCE);"] * bool(link.kernel.local_bytes)
+        head = f"  #pragma unroll 1\n  for (; tile < {tiles}; tile += {link.tickets}) {{"
+        return [*sizes, f"  {awaiting}", head, *body, *meet, "  }"]
+    # Those who wait for this launch count on it to have waited, even where it has no work.
+    idle = [f"  if (tile >= {tiles}) {{ {awaiting} break; }}"] * (link.tiles in names)
+    return [*sizes, *idle, *printer.body(awaiting)]
+
+
+def print_chain(key: str, links: Sequence[Link], lanes: int, arguments: int, sm: int) -> str:
     """Argument 0 is the counters, and argument 1 the constants."""
-    lanes, native = links[0].kernel.lanes.data, sm >= 80
+    native, names = sm >= 80, {n: f"dimension{i}" for i, n in enumerate(varying(links))}
     needed = [f(native) for f in (helpers.signal, helpers.spin, helpers.leave, helpers.fresh_lane)]
     used: dict[str, Helper] = {h.name: h for h in (*needed, helpers.warm(sm == 90))}
     most_waits = max(len(link.waits) for link in links)
     offsets = 5 + 2 * most_waits
     width = offsets + max(len(link.pointers) for link in links)
-    variants: dict[tuple[ocl.KernelOp, tuple[int, ...]], int] = {}
+    variants: dict[Hashable, tuple[int, Link]] = {}
     rows, starts = list[str](), [0]
     for link in links:
-        variant = link.kernel, tuple(argument for argument, _ in link.pointers)
+        variant = link.kernel, link.tiles, link.sizes, *(source for source, _ in link.pointers)
         row = [
             starts[-1],
-            variants.setdefault(variant, len(variants)),
+            variants.setdefault(variant, (len(variants), link))[0],
             *link.warms,
             len(link.waits),
         ]
-        row += [number for other in link.waits for number in (other, links[other].tiles)]
+        row += [number for other in link.waits for number in (other, links[other].tickets)]
         row += [0] * (offsets - len(row)) + [offset for _, offset in link.pointers]
         rows.append(f"  {{{', '.join(map(str, row))}}},")
-        starts.append(starts[-1] + link.tiles)
+        starts.append(starts[-1] + link.tickets)
     awaiting = (
         f"for (uint w = lane; w < row[4]; w += {lanes}) if (row[5 + 2 * w] >= first) "
         f"await_tiles(done + row[5 + 2 * w] * {_COUNTER_WORDS}, row[6 + 2 * w]); "
         "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"
     )
     cases, exchanges = list[str](), False
-    for (kernel, sources), number in variants.items():
-        printer = KernelPrinter(kernel, sm, used)
+    for number, link in variants.values():
+        printer = KernelPrinter(link.kernel, sm, used)
         cases.append(f"case {number}: {{")
-        for slot, (pointer, source) in enumerate(zip(kernel.pointers, sources)):
+        for slot, (pointer, (source, _)) in enumerate(zip(link.kernel.pointers, link.pointers)):
             kind = pointer_name(pointer)
             cases.append(
                 f"  {kind}p{slot} = "
                 f"({kind})(base{source} + offset{source} + row[{offsets + slot}]);"
             )
-        cases += [*printer.body(awaiting), "  break;", "}"]
+        cases += [*_share(link, printer, lanes, awaiting, names), "  break;", "}"]
         exchanges |= printer.exchanges
     parameters = ", ".join(
         f"{'global const uchar *restrict' if i == 1 else 'global uchar *'} base{i}, ulong offset{i}"
@@ -88,7 +120,7 @@ constant {word} {key}_table[{len(links)}][{width}] = {{
 constant uint {key}_starts[] = {{{", ".join(map(str, starts))}}};
 
 kernel __attribute__((reqd_work_group_size({lanes}, 1, 1)))
-void {key}({parameters}, int first, int last) {{
+void {key}({parameters}, int {", int ".join(["first", "last", *names.values()])}) {{
   {(newline + "  ").join(local_declarations(size, lanes, exchanges, sm))}
   local uint drawn;
   global uint *tickets = (global uint *)(base0 + offset0);

@@ -11,7 +11,7 @@ from ...dialects.functions import COMPARISONS
 from ...dialects.ocl import Vector, pointee_of, vector_of
 from ...runtime import dtypes, expr
 from ...runtime.expr import Dim, Var
-from . import c_types, helpers
+from . import c_types, helpers, matrices
 from .c_types import from_lanes, lanes_name, to_lanes, type_name
 from .helpers import Helper
 
@@ -221,22 +221,24 @@ class KernelPrinter:
             case ocl.CopyWaitOp():
                 self._line(helpers.copy_wait(op.pending.data, native))
             case ocl.LoadMatrixOp():
-                helper = helpers.load_matrix(op.transposed is not None, native)
-                self._define(op.result, self._call(helper, names[0], at[0]))
+                helper = matrices.load_matrix(op.transposed is not None, native)
+                row = f"({at[0]}) * {pointee_of(operands[0])[1].bytes}"
+                bits = self._call(helper, f"(local uchar *){names[0]}", row)
+                self._define(op.result, f"as_{type_name(vector_of(op.result))}({bits})")
             case ocl.MmaOp():
-                helper = helpers.mma(vector_of(operands[1]).dtype, native)
-                self._line(self._call(helper, f"{names[0]} + ({at[0]})", *names[1:]) + ";")
+                helper = matrices.mma(*(vector_of(x).dtype for x in operands[1:]), native=native)
+                fragments = f"as_uint4({names[1]})", f"as_uint2({names[2]})"
+                self._line(self._call(helper, f"{names[0]} + ({at[0]})", *fragments) + ";")
             case ocl.GroupMmaOp():
-                dtype = pointee_of(operands[1])[1].dtype
-                helper = helpers.group_mma(dtype, op.columns.data, self._sm == 90)
+                left, right = (pointee_of(x)[1].dtype for x in operands[1:])
+                helper = matrices.group_mma(left, right, op.columns.data, self._sm == 90)
                 sums = f"{names[0]} + ({at[0]})"
                 self._line(self._call(helper, sums, names[1], at[1], names[2], at[2]) + ";")
             case ocl.GroupSyncOp():
                 owner, pending = operands[0].owner, op.pending.data if op.pending else 0
                 count = owner.count.data if isinstance(owner, ocl.PrivateOp) else 0
-                self._line(
-                    helpers.group_sync(op.step.data, pending, names[0], count, self._sm == 90)
-                )
+                sums = matrices.registers(names[0], count, pointee_of(operands[0])[1].dtype)
+                self._line(matrices.group_sync(op.step.data, pending, sums, self._sm == 90))
             case _:
                 raise NotImplementedError(f"{op.name} has no OpenCL form")
 

@@ -16,7 +16,7 @@ CPUS = {
     "avx-vnni": {"target": Target("cpu", 2, 8, 16, 512 << 10, 160, 60, 3000, dot=4)},
     "avx512-vnni": {"target": Target("cpu", 2, 16, 32, 1 << 20, 320, 60, 3000, dot=4)},
 }
-CONFIGURATIONS = [*CPUS, "gpu", "sm_90"]
+CONFIGURATIONS = [*CPUS, "gpu", "sm_80-f16", "sm_90"]
 
 
 def options(configuration, device):

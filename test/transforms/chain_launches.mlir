@@ -60,18 +60,20 @@ nn.graph inputs=["reuse", "other"] (%0: !nn.tensor<f32[16, 16]>, %1: !nn.tensor<
 
 // -----
 
+// Many groups in a unit hide each other's latency, which a long node needs more than a launch less.
 // CHECK-LABEL: buf.input key="long"
 // CHECK-NOT: ocl.chain
-nn.graph inputs=["long"] (%0: !nn.tensor<f32[64, 1048576]>) {
-  %1 = nn.softmax %0 axes=[1] : !nn.tensor<f32[64, 1048576]>
-  %2 = nn.softmax %1 axes=[1] : !nn.tensor<f32[64, 1048576]>
+nn.graph inputs=["long"] (%0: !nn.tensor<f32[4096, 16384]>) {
+  %1 = nn.softmax %0 axes=[1] : !nn.tensor<f32[4096, 16384]>
+  %2 = nn.softmax %1 axes=[1] : !nn.tensor<f32[4096, 16384]>
   nn.output %2 names=["y"]
 }
 
 // -----
 
 // CHECK-LABEL: buf.input key="symbolic"
-// CHECK-NOT: ocl.chain
+// CHECK: ocl.chain
+// SOURCE: int first, int last, int dimension0
 nn.graph inputs=["symbolic"] (%0: !nn.tensor<f32[n<1:99>, 64]>) {
   %1 = nn.softmax %0 axes=[1] : !nn.tensor<f32[n<1:99>, 64]>
   %2 = nn.softmax %1 axes=[1] : !nn.tensor<f32[n<1:99>, 64]>
