@@ -21,12 +21,8 @@ from ..runtime.dtypes import Array, pack_bits, raw_bytes
 from ..runtime.expr import Dims
 from ..runtime.plan import Address, Constant, Launch, Node, Plan, Region
 from ..runtime.signature import Port
-<<<<<<< HEAD
 from .export_flow import export_flow
-from .opencl.chains import Link, counter_bytes, print_chain
-=======
 from .opencl.chains import Link, counter_bytes, print_chain, varying
->>>>>>> f22f9fd (Chain nodes of many tiles and of varying sizes, and multiply bytes on tensor cores)
 from .opencl.printer import print_kernels
 
 _KERNELS_IN_A_PROGRAM = 4
