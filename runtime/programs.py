@@ -19,7 +19,7 @@ from ..errors import Error
 from .cache import cache_folder, note_use, storing
 from .instructions import with_instructions
 from .lifetimes import side_by_side
-from .plan import LATE_PTX
+from .plan import EARLY_EXIT, LATE_PTX
 
 _DIGEST_BYTES = 32
 _WORTH_PROCESSES = 80_000
@@ -69,7 +69,8 @@ def from_source(context: cl.Context, device: cl.Device, source: str) -> tuple[cl
     binary = bytes(program.binaries[place])
     if LATE_PTX not in source:
         return program, binary
-    binary = re.sub(rb"\.target sm_90\b", b".target sm_90a", binary.replace(LATE_PTX.encode(), b""))
+    binary = binary.replace(LATE_PTX.encode(), b"").replace(EARLY_EXIT.encode(), b"")
+    binary = re.sub(rb"\.target sm_90\b", b".target sm_90a", binary)
     return from_binary(context, device, binary), binary
 
 

@@ -11,6 +11,7 @@ from ...dialects.functions import COMPARISONS
 from ...dialects.ocl import Vector, pointee_of, vector_of
 from ...runtime import dtypes, expr
 from ...runtime.expr import Dim, Var
+from ...runtime.plan import EARLY_EXIT, LATE_PTX
 from . import c_types, helpers, matrices
 from .c_types import from_lanes, lanes_name, to_lanes, type_name
 from .helpers import Helper
@@ -67,13 +68,15 @@ def print_kernels(kernels: Sequence[ocl.KernelOp], sm: int, looping: bool = Fals
 
 
 def program_text(used: Mapping[str, Helper], kernels: Sequence[str]) -> str:
-    return "\n".join([_PRELUDE, *(helper.definition() for helper in used.values()), *kernels])
+    text = "\n".join([*(helper.definition() for helper in used.values()), *kernels])
+    enter = helpers.ptx(EARLY_EXIT) if LATE_PTX in text else ""
+    return f"{_PRELUDE}#define ENTER {enter}\n{text}"
 
 
 def local_declarations(size: int, lanes: int, exchanges: bool, sm: int) -> list[str]:
     memory = f"local uchar memory[{size}] __attribute__((aligned({1024 if sm else 128})));"
     exchange = f"local uint exchange[{lanes * helpers.EXCHANGE_WORDS}];"
-    return [memory] * (size > 0) + [exchange] * exchanges
+    return [memory] * (size > 0) + [exchange] * exchanges + ["ENTER"] * (sm == 90)
 
 
 def pointer_name(pointer: SSAValue) -> str:
