@@ -49,7 +49,7 @@ def export_flow(host: nn.HostOp, programs: Sequence[ocl.ProgramOp], export: Expo
     )
     plans, wiring = joined.plans, Wiring(host, programs, joined.pieces, joined.nodes)
     return Plan(
-        programs=[source for plan in plans for source in plan.programs],
+        programs=(),
         inputs=list(map(port, host.inputs.data, map(nn.info, arguments))),
         outputs=list(map(port, output.names.data, output.declared)),
         constants=plans[-1].constants if plans else [],

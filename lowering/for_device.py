@@ -11,6 +11,7 @@ from xdsl.ir import SSAValue
 
 from ..dialects import nn, ocl
 from ..errors import UnsupportedError
+from ..runtime.builders import Builders, builders, builds_one_at_a_time
 from ..runtime.devices import describe, runs_chains
 from ..runtime.dtypes import f64
 from ..runtime.executable import Executable
@@ -20,6 +21,8 @@ from ..runtime.target import Target
 from . import pipeline, tuned
 from .export_plan import export_plan
 from .options import Options
+
+_PRODUCTS_FOR_A_BUILDER = 10
 
 
 def vendor_level(module: ModuleOp, device: cl.Device | None) -> int:
@@ -44,11 +47,21 @@ def load_module(
     build: Callable[[], ModuleOp], queue: cl.CommandQueue, options: Options
 ) -> Executable:
     """Compiles what ``build`` gives, and again with less if the driver refuses the kernels."""
+    with builders(queue.device) as processes:
+        return _load_module(build, queue, options, processes)
+
+
+def _load_module(
+    build: Callable[[], ModuleOp], queue: cl.CommandQueue, options: Options, processes: Builders
+) -> Executable:
     device, native = queue.device, describe(queue.device)
     targets = list(_fallbacks(options.target or native.with_cores(options.threads or native.units)))
     refusals: list[str] = []
     for chosen in targets[-1:] if "vendor" in options.disable else targets:
         module = build()
+        if builds_one_at_a_time(device):
+            products = sum(isinstance(op, nn.ProductOp) for op in module.walk())
+            processes.start(products // _PRODUCTS_FOR_A_BUILDER)
         decided = pipeline.stage_of(module) not in ("import", "graph") or (
             options.target is None
             and pipeline.stage_of(module) == "graph"

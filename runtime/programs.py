@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import os
 import re
-import subprocess
-import sys
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +13,7 @@ from typing import Self
 import pyopencl as cl
 
 from ..errors import Error
+from .builders import MOST_BUILDERS, Builders, builders, builds_one_at_a_time
 from .cache import cache_folder, note_use, storing
 from .instructions import with_instructions
 from .lifetimes import side_by_side
@@ -24,7 +22,6 @@ from .plan import EARLY_EXIT, LATE_PTX
 _DIGEST_BYTES = 32
 _WORTH_PROCESSES = 80_000
 """Characters of source that take longer to build than a process takes to start."""
-_MOST_WORKERS = 12
 
 
 class BuildError(Error):
@@ -43,22 +40,25 @@ class Prebuilt(str):
 
 
 def build_all(context: cl.Context, device: cl.Device, sources: Sequence[str]) -> list[cl.Program]:
-    # NVIDIA's compiler takes one program at a time in each process.
-    serial = "cl_nv_compiler_options" in device.extensions
-    apart = serial and len(sources) > 1 and sum(map(len, sources)) > _WORTH_PROCESSES
-
-    def build(source: str) -> cl.Program:
-        return _build(context, device, source, apart)
-
+    large = sum(len(s) for s in sources if not isinstance(s, Prebuilt)) > _WORTH_PROCESSES
     # Oclgrind's compiler is not thread-safe.
-    workers = 1 if "Oclgrind" in device.platform.name else min(os.cpu_count() or 1, _MOST_WORKERS)
-    with warnings.catch_warnings(), ThreadPoolExecutor(workers) as pool:
+    threads = 1 if "Oclgrind" in device.platform.name else MOST_BUILDERS
+    with warnings.catch_warnings(), builders(device) as processes:
         # Some drivers log every successful build.
         warnings.simplefilter("ignore", cl.CompilerWarning)
+        serial = builds_one_at_a_time(device)
+        apart = serial and len(sources) > 1 and (large or processes.started)
+        longest_first = sorted(sources, key=len, reverse=True)
+
+        def build(source: str) -> cl.Program:
+            return _build(context, device, source, processes if apart else None)
+
         try:
-            return side_by_side(pool, build, sources)
+            with ThreadPoolExecutor(1 if serial and not apart else threads) as pool:
+                built = dict(zip(longest_first, side_by_side(pool, build, longest_first)))
         except cl.Error as error:
             raise BuildError(f"{device.name} cannot build the kernels: {error}") from error
+    return [built[source] for source in sources]
 
 
 def from_source(context: cl.Context, device: cl.Device, source: str) -> tuple[cl.Program, bytes]:
@@ -89,16 +89,6 @@ def from_binary(context: cl.Context, device: cl.Device, binary: bytes) -> cl.Pro
     return cl.Program(context, [device], [binary]).build(_options(device), [device])
 
 
-def _from_worker(context: cl.Context, device: cl.Device, source: str) -> tuple[cl.Program, bytes]:
-    """Where the worker fails, the build is repeated here, which also gives the driver's reason."""
-    command = [sys.executable, "-P", "-m", f"{__package__}.build_worker", device.name]
-    try:
-        done = subprocess.run(command, input=source.encode(), capture_output=True, check=True)
-    except (OSError, subprocess.CalledProcessError):
-        return from_source(context, device, source)
-    return from_binary(context, device, done.stdout), done.stdout
-
-
 def binary_of(context: cl.Context, device: cl.Device, source: str) -> bytes:
     return _known_binary(device, source) or from_source(context, device, source)[1]
 
@@ -122,11 +112,17 @@ def _known_binary(device: cl.Device, source: str) -> bytes | None:
             return binary
 
 
-def _build(context: cl.Context, device: cl.Device, source: str, apart: bool) -> cl.Program:
+def _build(
+    context: cl.Context, device: cl.Device, source: str, processes: Builders | None
+) -> cl.Program:
     with contextlib.suppress(cl.Error):
         if binary := _known_binary(device, source):
             return from_binary(context, device, binary)
-    program, binary = (_from_worker if apart else from_source)(context, device, source)
+    if processes and (binary := processes.build(source)):
+        program = from_binary(context, device, binary)
+    else:
+        # Where a process failed, this also gives the driver's reason.
+        program, binary = from_source(context, device, source)
     with contextlib.suppress(OSError), storing("kernels", _entry(device, source)) as stream:
         stream.write(hashlib.sha256(binary).digest() + binary)
     return program

@@ -11,7 +11,8 @@ from ...runtime import dtypes
 from .builder import Value
 
 LOG2_E = 1.4426950408889634
-_ROUNDER = 1.5 * 2**23
+ROUNDER, ROUNDER_BITS = 1.5 * 2**23, 0x4B400000
+"""Adding it to an f32 of less than 2**22 leaves the nearest integer in the low bits."""
 _TWICE_EXP = [2 * c for c in (1, 0.9999997, 0.4999915, 0.16667636, 0.041897934, 0.008290312)]
 _ERFC_ROOT = (
     *(0.14104737, 0.08952656, 0.02451636, 0.003487045),
@@ -40,9 +41,8 @@ def exp(x: Value) -> Value:
     if k.target.is_gpu or x.dtype is not dtypes.f32:
         return x.apply("exp")
     bounded = x.max(-86.5).min(89)
-    # Adding the rounder leaves the nearest integer in the low bits.
-    shifted = bounded.fma(LOG2_E, _ROUNDER)
-    power = shifted - _ROUNDER
+    shifted = bounded.fma(LOG2_E, ROUNDER)
+    power = shifted - ROUNDER
     rest = power.fma(2.12194440e-4, power.fma(-0.693359375, bounded))
     half_scale = k.apply("shl", k.bitcast(shifted, dtypes.u32) + 126, 23)
     return (x < -86.5).select(0, _polynomial(rest, _TWICE_EXP) * k.bitcast(half_scale, dtypes.f32))

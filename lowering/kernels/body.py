@@ -168,12 +168,25 @@ class Body:
         return known[value]
 
 
+def _is_clamped(x: Value) -> bool:
+    """Whether an f32 was just limited from both sides, to the range of a 16-bit integer."""
+    op = x.ssa.owner
+    for function in ("min", "max"):
+        if not isinstance(op, ocl.ApplyOp) or op.f.data != function:
+            return False
+        op, bound = (operand.owner for operand in op.operands)
+        if not isinstance(bound, ocl.ConstantOp) or not abs(bound.value.data) <= 1 << 16:
+            return False
+    return x.dtype is dtypes.f32
+
+
 class _Algebra:
     """Turns a scalar region into kernel ops."""
 
     def __init__(self, body: Body, op: nn.GenerateOp | None, index: Dims) -> None:
         self._body, self._k, self._op, self._index = body, body.k, op, index
         self._powers: set[SSAValue] = set()
+        self._shifted: dict[SSAValue, Value] = {}
 
     def dtype(self, value: Value) -> DType:
         return value.dtype
@@ -182,6 +195,8 @@ class _Algebra:
         return self._k.constant(value, dtype)
 
     def convert(self, value: Value, dtype: DType) -> Value:
+        if dtype is dtypes.i32 and (shifted := self._shifted.get(value.ssa)):
+            return self._k.bitcast(shifted, dtype) - approximations.ROUNDER_BITS
         return value.to(dtype)
 
     def bitcast(self, value: Value, dtype: DType) -> Value:
@@ -192,6 +207,12 @@ class _Algebra:
 
     def apply(self, function: str, *arguments: Value) -> Value:
         x = arguments[0]
+        if function == "round" and self._k.target.is_gpu and _is_clamped(x):
+            # GPUs add eight times as fast as they round and convert.
+            shifted = x + approximations.ROUNDER
+            rounded = x.call("copysign", shifted - approximations.ROUNDER, x)
+            self._shifted[rounded.ssa] = shifted
+            return rounded
         if function == "exp":
             self._powers.add((power := approximations.exp(x)).ssa)
             return power

@@ -270,7 +270,6 @@ class _Kernel:
     def _accumulate(self) -> None:
         k, unit, ahead, both = self._k, self._unit, self._ahead, (self._right, self._left)
 
-
         # Copies that need a branch stay out from between the multiplications.
         paced, late = (both[:1], both[1:]) if self._patches else (both, ())
 

@@ -119,6 +119,7 @@ UNITS = {
     ),
 }
 _REGISTERS_PER_UNIT = 1 << 16
+_MOST_RESIDENT = 8
 _STAGES = (2, 3, 4, 6, 9)
 
 
@@ -164,7 +165,8 @@ def _table(primitive: str) -> Schedule:
         tile, sums = (rows * down, columns * across), rows * columns // unit.lanes_each
         fits = (sums + 56) * lanes <= _REGISTERS_PER_UNIT and 16 <= min(tile) <= max(tile) <= 256
         if fits and not spare and slices <= (8 if lanes == GPU_LANES else 1):
-            patches, resident = [0, 1][: 1 + (unit.lanes_each > 1)], [0, 1, 8][: 3 - 2 * (slices > 1)]
+            patches = [0, 1] if unit.lanes_each > 1 else [0]
+            resident = [0, 1, _MOST_RESIDENT] if slices == 1 else [0]
             found += [
                 (*tile, depth * slices, down, across, slices, *rest)
                 for depth in unit.depths
@@ -252,6 +254,12 @@ def best(primitive: str, target: Target, work: Work) -> tuple[float, Schedule]:
     single = ((work.tiles(s) <= target.units) | (s.resident == 1)) & bool(target.sm)
     lanes = s.sharers * unit.lanes_each
     # Only neighbours of the same group size can share a launch, and most have the usual one.
-    saved = single * np.select([lanes == GPU_LANES, lanes > GPU_LANES], [1, float(__import__("os").environ.get("X_WIDE", 0.4))], 0)
-    total = estimate(unit, target, work, s) + (1 - saved) * target.launch_ns / 1e3 * float(__import__("os").environ.get("X_LAUNCH", 0.7))
+    saved = single * np.select(
+        [lanes == GPU_LANES, lanes > GPU_LANES],
+        [1, float(__import__("os").environ.get("X_WIDE", 0.4))],
+        0,
+    )
+    total = estimate(unit, target, work, s) + (1 - saved) * target.launch_ns / 1e3 * float(
+        __import__("os").environ.get("X_LAUNCH", 0.7)
+    )
     return float(total.min()), s.at(total.argmin())

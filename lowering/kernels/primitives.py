@@ -38,7 +38,11 @@ class Primitive(ABC):
     """Whether a row of the right tile runs along the depth."""
 
     def __init__(
-        self, k: KernelBuilder, tile: Schedule, types: tuple[DType, DType], left_tiles: tuple[int, int]
+        self,
+        k: KernelBuilder,
+        tile: Schedule,
+        types: tuple[DType, DType],
+        left_tiles: tuple[int, int],
     ) -> None:
         self.k, self.tile, self.dtype = k, tile, types[0]
         self.lhs_stages, self.lhs_rows = left_tiles
@@ -242,7 +246,9 @@ class GroupMatrices(WarpMatrices):
             with k.unrolled(self.rows // 64) as i:
                 # The instruction swizzles each address that it derives from these.
                 left = self._place(self.lhs_rows, stages[0], top + i * 64, depth, False)
-                right = self._place(self.tile.columns, stages[1], self.across * columns, depth, False)
+                right = self._place(
+                    self.tile.columns, stages[1], self.across * columns, depth, False
+                )
                 operands = [self.sums.ssa, self.lhs.ssa, self.rhs.ssa]
                 k.emit(ocl.GroupMmaOp, operands, [i * (columns // 2), left, right], columns=columns)
             between(part, parts)

@@ -32,8 +32,13 @@ class Link:
     pointers: Sequence[tuple[int, int]]
     """For each, the chain's argument that it points into, and the byte offset."""
     waits: Sequence[int]
-    warms: tuple[int, int]
+    warms: tuple[int, int] = (0, 0)
     """The start of weights that later launches read, and the bytes of them a ticket fetches."""
+
+    @property
+    def variant(self) -> Hashable:
+        """Equal for links that run the same statements."""
+        return self.kernel, self.tiles, self.sizes, *(source for source, _ in self.pointers)
 
 
 def counter_bytes(links: int) -> int:
@@ -67,8 +72,11 @@ def _share(
     return [*sizes, *idle, *printer.body(awaiting)]
 
 
-def print_chain(key: str, links: Sequence[Link], lanes: int, arguments: int, sm: int) -> str:
-    """Argument 0 is the counters, and argument 1 the constants."""
+def print_chain(
+    key: str, links: Sequence[Link], lanes: int, constant: Sequence[bool], sm: int
+) -> str:
+    """Argument 0 is the counters, and argument 1 the weights to fetch ahead. ``constant`` says
+    which arguments never change."""
     native, names = sm >= 80, {n: f"dimension{i}" for i, n in enumerate(varying(links))}
     needed = [f(native) for f in (helpers.signal, helpers.spin, helpers.leave, helpers.fresh_lane)]
     used: dict[str, Helper] = {h.name: h for h in (*needed, helpers.warm(sm == 90))}
@@ -78,10 +86,9 @@ def print_chain(key: str, links: Sequence[Link], lanes: int, arguments: int, sm:
     variants: dict[Hashable, tuple[int, Link]] = {}
     rows, starts = list[str](), [0]
     for link in links:
-        variant = link.kernel, link.tiles, link.sizes, *(source for source, _ in link.pointers)
         row = [
             starts[-1],
-            variants.setdefault(variant, (len(variants), link))[0],
+            variants.setdefault(link.variant, (len(variants), link))[0],
             *link.warms,
             len(link.waits),
         ]
@@ -91,7 +98,7 @@ def print_chain(key: str, links: Sequence[Link], lanes: int, arguments: int, sm:
         starts.append(starts[-1] + link.tickets)
     awaiting = (
         f"for (uint w = lane; w < row[4]; w += {lanes}) if (row[5 + 2 * w] >= first) "
-        f"await_tiles(done + row[5 + 2 * w] * {_COUNTER_WORDS}, row[6 + 2 * w]); "
+        f"await_tiles(done + (row[5 + 2 * w] - first) * {_COUNTER_WORDS}, row[6 + 2 * w]); "
         "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"
     )
     cases, exchanges = list[str](), False
@@ -107,8 +114,8 @@ def print_chain(key: str, links: Sequence[Link], lanes: int, arguments: int, sm:
         cases += [*_share(link, printer, lanes, awaiting, names), "  break;", "}"]
         exchanges |= printer.exchanges
     parameters = ", ".join(
-        f"{'global const uchar *restrict' if i == 1 else 'global uchar *'} base{i}, ulong offset{i}"
-        for i in range(arguments)
+        f"{'global const uchar *restrict' if fixed else 'global uchar *'} base{i}, ulong offset{i}"
+        for i, fixed in enumerate(constant)
     )
     size = max(link.kernel.local_bytes.data if link.kernel.local_bytes else 0 for link in links)
     word = "ulong" if any(o >= 2**32 for link in links for _, o in link.pointers) else "uint"
@@ -124,7 +131,7 @@ void {key}({parameters}, int {", int ".join(["first", "last", *names.values()])}
   {(newline + "  ").join(local_declarations(size, lanes, exchanges, sm))}
   local uint drawn;
   global uint *tickets = (global uint *)(base0 + offset0);
-  global uint *left = tickets + {_COUNTER_WORDS}, *done = tickets + {2 * _COUNTER_WORDS};
+  global uint *left = tickets + {_COUNTER_WORDS}, *done = left + {_COUNTER_WORDS};
   int link = first;
   if (get_local_id(0) == 0) drawn = atomic_inc(tickets);
   barrier(CLK_LOCAL_MEM_FENCE);
@@ -142,12 +149,12 @@ void {key}({parameters}, int {", int ".join(["first", "last", *names.values()])}
     uint next;
     if (lane == 0) next = atomic_inc(tickets);
     barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
-    if (lane == {lanes - 32}) count_tile(done + link * {_COUNTER_WORDS});
+    if (lane == {lanes - 32}) count_tile(done + (link - first) * {_COUNTER_WORDS});
     if (lane == 0) drawn = next;
     barrier(CLK_LOCAL_MEM_FENCE);
   }}
   if (get_local_id(0) == {lanes - 32} && leave(left) == get_num_groups(0) - 1) {{
-    for (int i = first; i < last; i++) done[i * {_COUNTER_WORDS}] = 0;
+    for (int i = 0; i < last - first; i++) done[i * {_COUNTER_WORDS}] = 0;
     *tickets = *left = 0;
   }}
 }}

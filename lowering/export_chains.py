@@ -1,0 +1,118 @@
+"""Turns chains into launches. Chains that run the same bodies share one kernel."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
+
+from xdsl.ir import SSAValue
+
+from ..dialects import buf, ocl
+from ..runtime import expr
+from ..runtime.plan import Address, Launch
+from .export_constants import Constants, stored_bytes
+from .opencl.chains import Link, print_chain, varying
+
+_WARM_AHEAD = 2
+"""A launch of a chain fetches the weights of the one that comes so many later."""
+_WARM_BYTES, _WARM_BYTES_EACH = 8 << 20, 128 << 10
+"""The most that a launch and a ticket fetch, so that it is still in the cache when it is needed."""
+_MOST_LINKS = 300
+"""Their table must fit in constant memory."""
+
+
+@dataclass
+class _Kernel:
+    key: str
+    lanes: int
+    constant: tuple[bool, ...]
+    links: list[Link] = field(default_factory=list[Link])
+
+
+class Chains:
+    def __init__(self, bodies: Mapping[str, ocl.KernelOp], constants: Constants, sm: int) -> None:
+        self._bodies, self._constants, self._sm = bodies, constants, sm
+        self._kernels: list[_Kernel] = []
+        self._latest: dict[Hashable, _Kernel] = {}
+
+    def can_print(self, chain: ocl.ChainOp) -> bool:
+        """The twin of a shuffle needs a whole group of the size that its kernel was made for."""
+        lanes, bodies = chain.lanes(self._bodies), self._bodies_of(chain)
+        resized = (op for body in bodies if body.lanes.data != lanes for op in body.walk())
+        return self._sm > 0 or not any(isinstance(op, ocl.VendorOp) for op in resized)
+
+    def launches(
+        self, chain: ocl.ChainOp, start_of: Callable[[SSAValue], Address]
+    ) -> tuple[Launch, list[Launch]]:
+        """The launch of the whole chain, and one for each of its launches alone."""
+        lanes, spans = chain.lanes(self._bodies), list(self._weights(chain))
+        counters = Address("counters", 0, 0)
+        warmed = next((replace(span[0], offset=0) for span in spans if span), counters)
+        arguments = [counters, warmed]
+
+        def pointer(memory: SSAValue, offset: int) -> tuple[int, int]:
+            start = start_of(memory)
+            if (whole := replace(start, offset=0)) not in arguments:
+                arguments.append(whole)
+            return arguments.index(whole), start.offset + offset
+
+        links: list[Link] = []
+        for op, body in zip(chain.launches, self._bodies_of(chain)):
+            tiles, sizes = expr.maximum(op.tiles.data, 0), op.sizes.data if op.sizes else ()
+            tickets = min(math.ceil(expr.upper(tiles) * body.lanes.data / lanes), chain.groups.data)
+            pointers = list(map(pointer, op.memory, op.offsets.data))
+            waits = op.waits.data if op.waits else ()
+            links.append(Link(body, tickets, tiles, sizes, pointers, waits))
+        own = [span if span and span[0].number == warmed.number else None for span in spans]
+        kernel = self._kernel_for(chain.key.data, lanes, arguments, links)
+        first, sizes = len(kernel.links), varying(links)
+        kernel.links += [
+            replace(link, waits=[first + other for other in link.waits], warms=warms)
+            for link, warms in zip(links, _warmed(links, own))
+        ]
+        # Elsewhere, nothing promises that a waiting group lets the others go on.
+        groups, last = chain.groups.data if self._sm else 1, len(kernel.links)
+        whole = Launch(kernel.key, lanes, groups, tuple(arguments), (first, last, *sizes))
+        return whole, [replace(whole, sizes=(i, i + 1, *sizes)) for i in range(first, last)]
+
+    def sources(self) -> list[str]:
+        return [print_chain(k.key, k.links, k.lanes, k.constant, self._sm) for k in self._kernels]
+
+    def _bodies_of(self, chain: ocl.ChainOp) -> list[ocl.KernelOp]:
+        return [self._bodies[launch.kernel.data] for launch in chain.launches]
+
+    def _weights(self, chain: ocl.ChainOp) -> Iterator[tuple[Address, int] | None]:
+        """For each launch, where its first weights start and its last ones end."""
+        for launch in chain.launches:
+            roots = (x.owner for x in launch.memory if isinstance(x.owner, buf.ConstantOp))
+            found = [(self._constants.address(root), stored_bytes(root)) for root in roots]
+            found = [entry for entry in found if entry[0].number in self._constants.weights]
+            ends = (at.offset + size for at, size in found if at.number == found[0][0].number)
+            yield (found[0][0], max(ends)) if found else None
+
+    def _kernel_for(
+        self, key: str, lanes: int, arguments: Sequence[Address], links: Sequence[Link]
+    ) -> _Kernel:
+        constant = tuple(argument.region == "constant" for argument in arguments)
+        identity = lanes, constant, frozenset(link.variant for link in links), *varying(links)
+        known = self._latest.get(identity)
+        if known is None or len(known.links) + len(links) > _MOST_LINKS:
+            self._latest[identity] = known = _Kernel(key, lanes, constant)
+            self._kernels.append(known)
+        return known
+
+
+def _warmed(
+    links: Sequence[Link], spans: Sequence[tuple[Address, int] | None]
+) -> Iterator[tuple[int, int]]:
+    start = next((span[0].offset for span in spans if span), 0)
+    ends = list(accumulate((span[1] if span else start for span in spans), max))
+    position = ends[0]
+    for number, link in enumerate(links):
+        position = max(position, ends[number])
+        wanted = min(ends[min(number + _WARM_AHEAD, len(ends) - 1)] - position, _WARM_BYTES)
+        each = min(wanted // link.tickets // 128 * 128, _WARM_BYTES_EACH)
+        yield position - position % 16, each
+        position += each * link.tickets
