@@ -195,8 +195,8 @@ class _Algebra:
         return self._k.constant(value, dtype)
 
     def convert(self, value: Value, dtype: DType) -> Value:
-        if dtype is dtypes.i32 and (shifted := self._shifted.get(value.ssa)):
-            return self._k.bitcast(shifted, dtype) - approximations.ROUNDER_BITS
+        if dtype is dtypes.i32 and value.ssa in self._shifted:
+            return self._k.bitcast(self._shifted[value.ssa], dtype) - approximations.ROUNDER_BITS
         return value.to(dtype)
 
     def bitcast(self, value: Value, dtype: DType) -> Value:

@@ -323,7 +323,7 @@ class _Kernel:
 
     def _finish(self) -> None:
         k, unit = self._k, self._unit
-        batch = next(n for n in (4, 3, 2, 1) if self._vectors % n == 0)
+        batch = next(n for n in (4, 3, 2, 1) if self._vectors % n == 0 and n * unit.width <= 32)
         with k.unrolled(self._vectors // batch) as turn:
             numbers = [turn * batch + slot for slot in range(batch)]
             self._write([(number, k.pack(unit.result(number))) for number in numbers])
