@@ -28,7 +28,7 @@ _LIGHT_TILE_NS, _STAGED_TILE_NS = 1200, 3500
 _SHORT_LAUNCHES = 5
 """A node that takes longer than so many launches has little to gain."""
 _LEAST_LANES = 256
-_MOST_OPS, _PIECE_OPS = 2800, 1900
+_MOST_OPS, _PIECE_OPS = 20_000, 12_000
 """A chain is one function, and a larger one takes long to build. Pieces are built side by side."""
 _MOST_LAUNCHES = 200
 _MOST_PORTS = 32
@@ -45,7 +45,7 @@ class ChainLaunches(ModulePass):
         if not target.sm or nn.is_disabled(op, "chaining"):
             return
         kernels = ocl.kernels(op)
-        sizes = {key: sum(1 for _ in kernel.walk()) for key, kernel in kernels.items()}
+        sizes = {key: _instructions(kernel.body.block) for key, kernel in kernels.items()}
         count = sum(isinstance(each, ocl.ChainOp) for each in op.walk())
         for program in ocl.programs(op):
             for run in list(_runs(program, kernels, target)):
@@ -59,6 +59,22 @@ class ChainLaunches(ModulePass):
                     chain.body.block.add_ops(nodes)
                     _order(chain.launches, kernels)
                     count += 1
+
+
+def _instructions(block: Block) -> int:
+    """About as many as the driver makes of it."""
+    total = 0
+    for op in block.ops:
+        unrolled = isinstance(op, ocl.ForOp) and op.unroll
+        copies = (op.unroll.data or expr.upper(op.expressions[0])) if unrolled else 1
+        total += copies * sum(_instructions(region.block) for region in op.regions)
+        if isinstance(op, ocl.GroupMmaOp):
+            total += op.columns.data // 4
+        elif isinstance(op, ocl.ApplyOp):
+            total += ocl.vector_of(op.result).width
+        else:
+            total += 1 + 4 * len(op.expressions) * isinstance(op, ocl.VendorOp | ocl.HoldsOp)
+    return total
 
 
 def _gains(node: ocl.NodeOp, kernels: dict[str, ocl.KernelOp], target: Target) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Protocol
 
 from xdsl.ir import BlockArgument, SSAValue
@@ -89,11 +90,13 @@ class Body:
             element = self.read(value, index, given)
         return self.k.holds(*conditions).select(element, fill)
 
-    def results(self, index: Sequence[Dim], anchor: Value | None) -> list[Value]:
+    def results(
+        self, index: Sequence[Dim], anchor: Value | None, given: Mapping[SSAValue, Value] = {}
+    ) -> list[Value]:
         """The epilogue: each result's element, from the anchor's."""
-        known = (
-            {self.group.anchor.value: anchor} if self.group.anchor and anchor is not None else {}
-        )
+        known = dict(given)
+        if self.group.anchor and anchor is not None:
+            known[self.group.anchor.value] = anchor
         return [self._element(result, tuple(index), known) for result in self.group.results]
 
     def write(self, index: Sequence[Dim], results: Sequence[Value]) -> None:
@@ -103,12 +106,16 @@ class Body:
     def finish(self, index: Sequence[Dim], anchor: Value | None) -> None:
         self.write(index, self.results(index, anchor))
 
-    def finish_all(self, elements: Sequence[tuple[Dims, Sequence[Dim], Value | None]]) -> None:
+    def finish_all(
+        self,
+        elements: Sequence[tuple[Dims, Sequence[Dim], Value | None]],
+        given: Sequence[Mapping[SSAValue, Value]] = (),
+    ) -> None:
         """Each is an index, its conditions and the anchor's value. Loads precede all stores."""
         results: list[list[Value]] = []
-        for index, conditions, anchor in elements:
+        for (index, conditions, anchor), known in zip(elements, given or repeat({})):
             with self.k.masked(*conditions):
-                results.append(self.results(index, anchor))
+                results.append(self.results(index, anchor, known))
         for (index, conditions, _), values in zip(elements, results):
             with self.k.masked(*conditions):
                 self.write(index, values)
@@ -168,6 +175,17 @@ class Body:
         return known[value]
 
 
+def _inexact(x: Value) -> Value:
+    """A product for a quotient by a constant, where the last bit is about to be lost anyway."""
+    op = x.ssa.owner
+    if not isinstance(op, ocl.ApplyOp) or op.f.data != "div" or x.dtype is not dtypes.f32:
+        return x
+    dividend, divisor = op.operands[0], op.operands[1].owner
+    if not isinstance(divisor, ocl.ConstantOp) or not 1e-30 < abs(divisor.value.data) < 1e30:
+        return x
+    return Value(x.builder, dividend, x.dtype, x.width) * (1 / divisor.value.data)
+
+
 def _is_clamped(x: Value) -> bool:
     """Whether an f32 was just limited from both sides, to the range of a 16-bit integer."""
     op = x.ssa.owner
@@ -219,6 +237,7 @@ class _Algebra:
         if function == "div" and self._is_logistic(arguments[1]):
             return approximations.divide(x, arguments[1])
         if function == "erf":
+            x = _inexact(x)
             stored = {output.info.dtype for output in self._body.outputs}
             coarse = (
                 self._k.target.is_gpu

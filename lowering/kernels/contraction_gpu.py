@@ -13,6 +13,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import fields
 from functools import partial
 
+from xdsl.ir import SSAValue
+
 from ...dialects import nn, ocl
 from ...errors import Error
 from ...runtime import expr
@@ -30,6 +32,7 @@ from .staging import Stager
 
 _PRELOADED_VECTORS = 4
 """Up to here, what the epilogue reads is fetched before multiplying, and kept in registers."""
+_STREAMED_BYTES = 128
 
 
 class TiledContraction(Contraction):
@@ -152,12 +155,29 @@ class _Kernel:
         """The vectors that a lane takes through the epilogue."""
         self._go_to(k.tile)
         shape = (tile.columns, tile.depth) if unit.rhs_by_depth else (tile.depth, tile.columns)
-        body, width = self._body, unit.staged_width
+        # A vector stays within a row of the window.
+        body, width = self._body, min(unit.staged_width, 8 if product.is_planar else 16)
         self._right = Stager(body, product.rhs, *shape, width, self._rhs, unit.rhs, unit.rhs_place)
         self._left = Stager(
             *(body, product.lhs, unit.lhs_rows, tile.depth, width),
             *(self._lhs, unit.lhs, unit.lhs_place, product.fill),
         )
+        alone = tile.resident == 1 or expr.upper(groups) <= job.target.units
+        streamed = alone and self._finished > _PRELOADED_VECTORS and tile.slices == 1
+        self._streams = {
+            argument: k.private(
+                body.inputs[argument.index].pointer.element.dtype, self._vectors, unit.width
+            )
+            for argument in body.group.arguments
+            if streamed and body.group.reads_pointwise(argument.index)
+        }
+        """What the epilogue reads for each element. With no other group to hide the latency, it is
+        fetched some vectors ahead."""
+        size = sum(held.element.bytes for held in self._streams.values())
+        self._batch_size = next(
+            n for n in (4, 3, 2, 1) if self._vectors % n == 0 and n * unit.width <= 32
+        )
+        self._lead = min(max(_STREAMED_BYTES // max(size, 1), self._batch_size), self._vectors)
         self._all_fit = expr.upper(self._steps) <= tile.stages
         # With stages to spare, a step's multiplication goes on beside the next one's barrier.
         self._lag = int(isinstance(unit, GroupMatrices) and (self._all_fit or tile.stages >= 4))
@@ -267,8 +287,17 @@ class _Kernel:
             self._commit()
             self._each(step, stagers, Stager.deposit)
 
+    def _fetch_streams(self, number: Dim) -> None:
+        index, conditions = self._result(number)
+        with self._k.when(below(number, self._vectors)), self._k.masked(*conditions):
+            for argument, held in self._streams.items():
+                memory = self._body.inputs[argument.index]
+                held[number] = memory.pointer[memory.address(index)]
+
     def _accumulate(self) -> None:
         k, unit, ahead, both = self._k, self._unit, self._ahead, (self._right, self._left)
+        with k.unrolled(self._lead * bool(self._streams)) as number:
+            self._fetch_streams(number)
 
         # Copies that need a branch stay out from between the multiplications.
         paced, late = (both[:1], both[1:]) if self._patches else (both, ())
@@ -319,14 +348,19 @@ class _Kernel:
 
     def _write(self, vectors: list[tuple[Dim, Value]]) -> None:
         # Loads cannot pass stores that may alias them, so all results are computed first.
-        self._body.finish_all([(*self._result(number), sums) for number, sums in vectors])
+        given: list[dict[SSAValue, Value]] = [
+            {x: held[number].to(nn.info(x).dtype.compute) for x, held in self._streams.items()}
+            for number, _ in vectors
+        ]
+        self._body.finish_all([(*self._result(number), sums) for number, sums in vectors], given)
 
     def _finish(self) -> None:
         k, unit = self._k, self._unit
-        batch = next(n for n in (4, 3, 2, 1) if self._vectors % n == 0 and n * unit.width <= 32)
-        with k.unrolled(self._vectors // batch) as turn:
-            numbers = [turn * batch + slot for slot in range(batch)]
+        with k.unrolled(self._vectors // self._batch_size) as turn:
+            numbers = [turn * self._batch_size + slot for slot in range(self._batch_size)]
             self._write([(number, k.pack(unit.result(number))) for number in numbers])
+            with k.unrolled(self._batch_size * bool(self._streams)) as slot:
+                self._fetch_streams(numbers[0] + slot + self._lead)
 
     def _finish_slices(self) -> None:
         """Each slice adds up and finishes its share of the vectors."""

@@ -98,6 +98,17 @@ def dot(instruction: str, width: int) -> Helper:
     return Helper(f"dot_{name}", words, f"{words} c, {words} a, {words} b", body)
 
 
+def power_of_two(width: int) -> Helper:
+    """Without the three instructions that NVIDIA's ``native_exp2`` spends on subnormal results."""
+    name, kind = f"power_of_two_{width}", f"float{suffix(width)}"
+    if width == 1:
+        power = ptx("ex2.approx.ftz.f32 %0, %1;", '"=f"(y)', '"f"(x)', memory=False)
+        return Helper(name, kind, "float x", f"float y;\n{power}\nreturn y;")
+    half = power_of_two(width // 2)
+    body = f"return ({kind})({half.name}(x.lo), {half.name}(x.hi));"
+    return Helper(name, kind, f"{kind} x", body, (half,))
+
+
 def shuffle(native: bool) -> Helper:
     if native:
         swap = ptx("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;", '"=f"(y)', '"f"(x), "r"(other)')

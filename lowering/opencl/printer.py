@@ -291,6 +291,8 @@ class KernelPrinter:
                 if c_types.is_narrow(source.dtype) and result.width > 1:
                     return f"{x[0]}.{'lo' if function == 'low' else 'hi'}"
                 return f"{sign if result.width == 1 else ''}{half}"
+            case "exp2" if self._sm:
+                return self._call(helpers.power_of_two(result.width), x[0])
             case "bitcast":
                 return f"as_{kind}({x[0]})"
             case "convert" if c_types.is_narrow(source.dtype):
