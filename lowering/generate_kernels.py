@@ -159,12 +159,9 @@ class _Lowering:
         target = self._target
         sizes = [expr.upper(buf.held(memory).bytes) for memory in launch.operands]
         touched = [(size, root) for size, root in zip(sizes, roots) if root in self._backwards]
-        large = target.is_gpu and sum(sizes) > target.units * target.local_bytes * float(
-            __import__("os").environ.get("X_ZIG", 0.5)
-        )
-        backwards = (
-            bool(large and touched) and not self._backwards[max(touched, key=itemgetter(0))[1]]
-        )
+        backwards = False
+        if target.is_gpu and touched and 2 * sum(sizes) > target.units * target.local_bytes:
+            backwards = not self._backwards[max(touched, key=itemgetter(0))[1]]
         self._backwards |= {r: backwards for r in roots if not isinstance(r, buf.ConstantOp)}
         return backwards
 

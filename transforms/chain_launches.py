@@ -82,15 +82,9 @@ def _gains(node: ocl.NodeOp, kernels: dict[str, ocl.KernelOp], target: Target) -
         kernel, tiles = kernels[launch.kernel.data], expr.upper(launch.tiles.data)
         staged = kernel.local_bytes and kernel.local_bytes.data > _LIGHT_BYTES
         rounds = math.ceil(tiles / target.units)
-        latency = (
-            rounds
-            * (_STAGED_TILE_NS if staged else _LIGHT_TILE_NS)
-            * float(__import__("os").environ.get("X_LAT", 1))
-        )
+        latency = rounds * (_STAGED_TILE_NS if staged else _LIGHT_TILE_NS)
         alone = node.estimate_ns.data + target.launch_ns
-        slow = rounds > 1 and not latency <= alone <= _SHORT_LAUNCHES * target.launch_ns * float(
-            __import__("os").environ.get("X_SHORT", 1)
-        )
+        slow = rounds > 1 and not latency <= alone <= _SHORT_LAUNCHES * target.launch_ns
         if slow or tiles <= 0 or kernel.wide or kernel.lanes.data < _LEAST_LANES:
             return False
     return bool(node.launches)

@@ -120,6 +120,8 @@ UNITS = {
 }
 _REGISTERS_PER_UNIT = 1 << 16
 _MOST_RESIDENT = 8
+_LAUNCH_FELT, _OTHER_SIZE_SAVES = 0.7, 0.4
+"""The host enqueues a launch while the device is busy, which hides some of its time."""
 _STAGES = (2, 3, 4, 6, 9)
 
 
@@ -254,12 +256,6 @@ def best(primitive: str, target: Target, work: Work) -> tuple[float, Schedule]:
     single = ((work.tiles(s) <= target.units) | (s.resident == 1)) & bool(target.sm)
     lanes = s.sharers * unit.lanes_each
     # Only neighbours of the same group size can share a launch, and most have the usual one.
-    saved = single * np.select(
-        [lanes == GPU_LANES, lanes > GPU_LANES],
-        [1, float(__import__("os").environ.get("X_WIDE", 0.4))],
-        0,
-    )
-    total = estimate(unit, target, work, s) + (1 - saved) * target.launch_ns / 1e3 * float(
-        __import__("os").environ.get("X_LAUNCH", 0.7)
-    )
+    saved = single * np.select([lanes == GPU_LANES, lanes > GPU_LANES], [1, _OTHER_SIZE_SAVES], 0)
+    total = estimate(unit, target, work, s) + (1 - saved) * _LAUNCH_FELT * target.launch_ns / 1e3
     return float(total.min()), s.at(total.argmin())
