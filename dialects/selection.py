@@ -27,11 +27,19 @@ from .scalar import INDEX, Scalar, ScalarBuilder
 from .scattering import ScatterBuilder
 
 _FAN = 16
+_UNROLLED_PASSES = 2
 _BLOCK = 64
 """Boxes that are settled in one step, each a bit of a u64."""
 
 Precedes = Callable[[ScalarBuilder, Sequence[Scalar], Scalar, Scalar], Scalar]
 """Whether, in the row of an index, the element at one position goes strictly before another."""
+
+
+@dataclass(frozen=True)
+class _Sorting:
+    keys: Tensor
+    axis: int
+    precedes: Precedes
 
 
 @dataclass(frozen=True)
@@ -53,15 +61,23 @@ def _below(a: Scalar, b: Scalar) -> Scalar:
     return (a < b) | b.ne(b) & a.eq(a)
 
 
-def _bisect(s: ScalarBuilder, most: int, low: Scalar, high: Scalar, stops: Callable[..., Scalar]):
-    """The first place from ``low`` that ``stops``, or ``high``, which is at most ``most`` on."""
+def _by_value(x: Tensor, axis: int, descending: bool) -> _Sorting:
+    def precedes(s: ScalarBuilder, index: Sequence[Scalar], *pair: Scalar) -> Scalar:
+        a, b = (s.load(0, _at(index, axis, position)) for position in pair)
+        return _below(b, a) if descending else _below(a, b)
+
+    return _Sorting(x, axis, precedes)
+
+
+def _bisect(s: ScalarBuilder, bits: Dim, low: Scalar, high: Scalar, stops: Callable[..., Scalar]):
+    """The first place from ``low`` that ``stops``, or ``high``, which is less than 2^bits on."""
 
     def halve(_: Scalar, low: Scalar, high: Scalar) -> list[Scalar]:
         middle = low + (high - low) / 2
         stop = (low >= high) | stops(middle)
         return [stop.select(low, middle + 1), stop.select(middle, high)]
 
-    return s.repeat(most.bit_length(), [low, high], halve)[0]
+    return s.repeat(bits, [low, high], halve)[0]
 
 
 def box_ends(a: Scalar, b: Scalar, centred: bool) -> tuple[Scalar, Scalar]:
@@ -86,12 +102,9 @@ class SelectionBuilder(ConformingBuilder, ScatterBuilder):
         If only the first so many are ``needed``, the result may leave out later ones.
         """
         axis = positive_axis(axis, x.rank)
-
-        def precedes(s: ScalarBuilder, index: Sequence[Scalar], *pair: Scalar) -> Scalar:
-            a, b = (s.load(0, _at(index, axis, position)) for position in pair)
-            return _below(b, a) if descending else _below(a, b)
-
-        return self._sorted(x, x.shape, axis, precedes, needed)
+        return self._sorted(
+            _by_value(x, axis, descending), x.shape, needed, self.is_late(x.shape[axis])
+        )
 
     def nonzero(self, x: Tensor) -> Tensor:
         """The indices of the elements that are not zero, as i64, with a row for each axis."""
@@ -136,7 +149,7 @@ class SelectionBuilder(ConformingBuilder, ScatterBuilder):
             last = run.eq(s.size(starts.shape[0] - 1))
             return last.select(s.size(count), s.load(0, [run + 1])) - s.load(0, [run])
 
-        order = self._sorted(table, (count,), 0, precedes)
+        order = self._sorted(_Sorting(table, 0, precedes), (count,))
         flags = self.generate([count], "bool", is_new, [table, order], "unique")
         totals = self._running_count(flags)
         starts = self._found(totals, self._most(self._count(flags), count))
@@ -201,7 +214,8 @@ class SelectionBuilder(ConformingBuilder, ScatterBuilder):
         rows, number = scores.shape
         if least is None:
             everything = self.cast(self.dimensions([number]), INDEX)
-            return self.argsort(scores, 1, descending=True), self.broadcast(everything, [rows])
+            order = self._sorted(_by_value(scores, 1, descending=True), scores.shape)
+            return order, self.broadcast(everything, [rows])
         least = self.convert(self.tensor(least, scores.dtype.compute), scores.dtype.compute)
         flags = scores > self.reshape(least, ())
         counts = self._count(flags)
@@ -284,38 +298,67 @@ class SelectionBuilder(ConformingBuilder, ScatterBuilder):
         return self.loop(settle, initial, count=expr.ceil_div(number, _BLOCK))
 
     def _sorted(
-        self, keys: Tensor, shape: Dims, axis: int, precedes: Precedes, needed: int | None = None
+        self, sorting: _Sorting, shape: Dims, needed: int | None = None, looped: bool = True
     ) -> Tensor:
-        """In each pass, a place bisects for how many of those before it come from the left run."""
-        order, length = self._places(shape, axis), shape[axis]
-        kept_run = 1 << max((longest(length) if needed is None else needed) - 1, 0).bit_length()
-        for level in range(max(longest(length) - 1, 0).bit_length()):
-            run, span = min(1 << level, kept_run), 2 << level
+        """If ``looped``, the host repeats one kernel, which saves building one for each pass."""
+        order, length = self._places(shape, sorting.axis), shape[sorting.axis]
+        passes = max(longest(length) - 1, 0).bit_length()
+        growing = passes if needed is None else min(max(needed - 1, 0).bit_length(), passes)
+        if not looped or passes <= _UNROLLED_PASSES:
+            for level in range(passes):
+                order = self._merged(sorting, order, min(level, growing), level >= growing)
+            return order
 
-            def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
-                def position(place: Scalar) -> Scalar:
-                    return s.load(1, _at(index, axis, place))
+        def grow(step: Dim, order: Tensor) -> Iteration:
+            return Iteration([self._merged(sorting, order, step, False)])
 
-                def overtaken(left: Scalar, ahead: int = 1) -> Scalar:
-                    right = middle + place - left - ahead
-                    return precedes(s, index, position(right), position(left))
+        def cut(_: Dim, order: Tensor) -> Iteration:
+            return Iteration([self._merged(sorting, order, growing, True)])
 
-                place, extent = index[axis], s.size(order.shape[axis])
-                place = place + place / run * run if span > kept_run else place
-                first = place / run / 2 * run * 2
-                middle = first + (extent - first).min(run)
-                end = middle + (extent - middle).min(run)
-                low, high = first.max(place - (end - middle)), place.min(middle)
-                left = _bisect(s, run, low, high, overtaken)
-                right = middle + place - left
-                from_right = (right < end) & ((left >= middle) | overtaken(left, 0))
-                return position(from_right.select(right, left))
-
-            if span > kept_run:
-                left_over = length // span * run + expr.minimum(length % span, run)
-                shape = (*shape[:axis], left_over, *shape[axis + 1 :])
-            order = self.generate(shape, INDEX, body, [keys, order], "sort")
+        last = expr.maximum(length - 1, 0)
+        for body, levels in ((grow, range(growing)), (cut, range(growing, passes))):
+            if levels:
+                count = expr.total(expr.minimum(last // 2**level, 1) for level in levels)
+                (order,) = self.loop(body, [order], count=count)
         return order
+
+    def _merged(self, sorting: _Sorting, order: Tensor, level: Dim, cut: bool) -> Tensor:
+        """Merges pairs of runs of 2^level places, and if ``cut`` keeps the first half of each.
+
+        A place bisects for how many of those before it come from the left run.
+        """
+        shape, axis = list(order.shape), sorting.axis
+
+        def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
+            def position(place: Scalar) -> Scalar:
+                return s.load(1, _at(index, axis, place))
+
+            def overtaken(left: Scalar, ahead: int = 1) -> Scalar:
+                right = middle + place - left - ahead
+                return sorting.precedes(s, index, position(right), position(left))
+
+            run = (
+                s.size(2**level)
+                if isinstance(level, int)
+                else s.apply("shl", s.size(1), s.size(level))
+            )
+            place, extent = index[axis], s.size(order.shape[axis])
+            place = place + (place & -run) if cut else place
+            first = place & (-run - run)
+            middle = first + (extent - first).min(run)
+            end = middle + (extent - middle).min(run)
+            low, high = first.max(place - (end - middle)), place.min(middle)
+            left = _bisect(s, level + 1, low, high, overtaken)
+            right = middle + place - left
+            from_right = (right < end) & ((left >= middle) | overtaken(left, 0))
+            return position(from_right.select(right, left))
+
+        if cut:
+            run: int = 2 ** expr.upper(level)
+            shape[axis] = shape[axis] // (2 * run) * run + expr.minimum(
+                shape[axis] % (2 * run), run
+            )
+        return self.generate(shape, INDEX, body, [sorting.keys, order], "sort")
 
     def _places(self, shape: Dims, axis: int) -> Tensor:
         def body(_: ScalarBuilder, *index: Scalar) -> Scalar:
@@ -384,6 +427,6 @@ class SelectionBuilder(ConformingBuilder, ScatterBuilder):
             def reached(place: Scalar) -> Scalar:
                 return s.load(0, [*index[:-1], place]) > index[-1]
 
-            return _bisect(s, longest(extent), s.size(0), s.size(extent), reached)
+            return _bisect(s, longest(extent).bit_length(), s.size(0), s.size(extent), reached)
 
         return self.generate([*outer, count], INDEX, body, [totals], "search")
