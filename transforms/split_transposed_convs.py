@@ -5,7 +5,7 @@ convolution of the unspread input with ``ceil(k / s)`` taps. One convolution com
 channels, phase-major, and views interleave them (depth to space). A slice drops what lies beyond
 the result, if it does not start and end on a whole step.
 
-Where s does not divide k, some phases get zero taps, which turn an infinite input into NaN.
+Where s does not divide k, some phases get a zero tap, which ``phases`` and ``short`` record.
 """
 
 from __future__ import annotations
@@ -58,10 +58,14 @@ def _split(op: nn.ConvOp, weights: Array) -> None:
     origins = [k - 1 - expr.upper(width) for k, width in zip(op.taps, op.before.data)]
     firsts, skips = zip(*map(divmod, origins, steps))
     counts = [expr.ceil_div(n + skip, s) for n, skip, s in zip(extents, skips, steps)]
+    short = tuple(-k % s for k, s in zip(op.taps, steps))
+    padded = any(short) and op.info.dtype.is_float
     conv = nn.ConvOp.infer(
         [op.input, new_constant(phased, op)],
         dtype=op.info.dtype,
         strides=op.strides.data,
+        phases=steps if padded else None,
+        short=short if padded else None,
         before=tuple(k - 1 - first for k, first in zip(phased.shape[2:], firsts)),
         after=tuple(
             q + first - n for q, first, n in zip(counts, firsts, nn.info(op.input).shape[2:])

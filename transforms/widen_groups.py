@@ -5,8 +5,7 @@ neighbouring groups and zero weights is about the same arithmetic on whole vecto
 the least divisor of the group count that makes groups wide enough. If none does, it is the one up
 to 8 that leaves the least padded work.
 
-Zero times infinity is NaN, so an infinity in one group reaches its neighbours as NaN, as with
-cuDNN.
+The convolution's ``blocks`` records the zeros, so that they carry no infinity to a neighbour.
 """
 
 from __future__ import annotations
@@ -51,6 +50,8 @@ class WidenGroups(GraphPass):
             if factor > 1:
                 set_operand(op, 1, new_constant(_block_diagonal(weights, groups, factor), op))
                 op.groups = IntAttr(groups // factor) if factor < groups else None
+                if op.info.dtype.is_float:
+                    op.blocks = IntAttr(op.block_count * factor)
 
 
 def _widths(op: nn.ConvOp, module: ModuleOp) -> tuple[_Width, _Width]:

@@ -94,6 +94,11 @@ class ConvOp(WindowOp, ProductOp):
     ``spread`` sets the input's elements that far apart, with zeros between them, which is how a
     transposed convolution is written. In a product of bytes, ``fill`` takes the place of those
     zeros and of the padding's: it is the input's zero point.
+
+    Two properties mark weights that are zeros only to suit a kernel, and take no part in a sum.
+    With ``blocks``, each group is so many smaller ones along its diagonal. With ``phases``, the
+    outputs are a row-major grid of that shape, with an axis for each spatial one, and along each
+    axis the last ``short`` phases lack their first tap.
     """
 
     name = "nn.conv"
@@ -102,6 +107,21 @@ class ConvOp(WindowOp, ProductOp):
     groups = opt_prop_def(IntAttr)
     spread = opt_prop_def(IntsAttr)
     fill = opt_prop_def(IntAttr)
+    blocks = opt_prop_def(IntAttr)
+    phases = opt_prop_def(IntsAttr)
+    short = opt_prop_def(IntsAttr)
+
+    @property
+    def block_count(self) -> int:
+        return self.blocks.data if self.blocks else 1
+
+    def has_tap(self, output: Dim, tap: Sequence[Dim]) -> list[Dim]:
+        """Conditions, none of them negative if an output channel has this tap."""
+        if not (self.phases and self.short):
+            return []
+        grid = self.phases.data
+        *phase, _ = expr.delinearise(output, (*grid, self.info.shape[1] // expr.product(grid)))
+        return [t * n + n - 1 - p - s for t, n, p, s in zip(tap, grid, phase, self.short.data)]
 
     @property
     def padding_value(self) -> int:
@@ -135,6 +155,19 @@ class ConvOp(WindowOp, ProductOp):
             and w[0] % groups == 0,
             f"weights {list(w)} in {groups} group(s) do not fit an input of {list(x)}",
         )
+        blocks, (grid, short) = self.block_count, (p and p.data for p in (self.phases, self.short))
+        require(
+            blocks > 0 and w[1] % blocks == 0 and w[0] % (groups * blocks) == 0,
+            "blocks must divide the channels of a group",
+        )
+        require(
+            (grid, short) == (None, None)
+            or (
+                (grid and short and len(grid) == len(short) == len(x) - 2 and min(grid) > 0)
+                and w[0] % expr.product(grid) == 0
+            ),
+            "phases and short must cover the spatial axes, and phases divide the outputs",
+        )
         steps = self.input_steps
         require(len(steps) == len(x) - 2 and min(steps) > 0, "spread must cover the spatial axes")
         extents = tuple((extent - 1) * step + 1 for extent, step in zip(x[2:], steps))
@@ -147,12 +180,21 @@ class ConvOp(WindowOp, ProductOp):
             spread = np.full((*x.shape[:2], *extents), self.padding_value, x.dtype)
             spread[(..., *(slice(None, None, step) for step in self.input_steps))] = x
             x = spread
-        shape, groups = self.shape_at(sizes), self.group_count
+        shape, groups = self.shape_at(sizes), self.group_count * self.block_count
+        if (blocks := self.block_count) > 1:
+            square = w.reshape(
+                self.group_count, blocks, -1, blocks, w.shape[1] // blocks, *self.taps
+            )
+            w = np.einsum("gbob...->gbo...", square).reshape(len(w), -1, *self.taps)
         pixels = int(np.prod(shape[2:]))
         result = np.zeros((shape[0], groups, shape[1] // groups, pixels), x.dtype)
         for tap, window in self.windows(x, self.padding_value, sizes):
             matrices = np.ascontiguousarray(w[(..., *tap)]).reshape(groups, -1, w.shape[1])
-            result += matrices @ window.reshape(shape[0], groups, w.shape[1], pixels)
+            products = matrices @ window.reshape(shape[0], groups, w.shape[1], pixels)
+            if self.phases:
+                lacking = [min(map(expr.lower, self.has_tap(o, tap))) < 0 for o in range(shape[1])]
+                products[:, np.reshape(lacking, (groups, -1))] = 0
+            result += products
         return self.wrapped(result.reshape(shape))
 
 

@@ -228,12 +228,22 @@ class HoldsOp(BodyOp):
 
 
 KERNEL_FUNCTIONS = {
-    **dict.fromkeys(("convert", "bitcast", "splat", "low", "high", "exp2", "popcount"), 1),
+    **dict.fromkeys(("convert", "bitcast", "splat", "low", "high", "exp2", "any", "popcount"), 1),
     **dict.fromkeys(("larger", "copysign", "fast_div"), 2),
     "fma": 3,
 }
 """Beyond the scalar table. ``exp2`` and ``fast_div`` are approximate; ``larger`` may drop NaN."""
-_CHANGES_TYPE = {"convert", "bitcast", "splat", "low", "high", "pack", "select", *COMPARISONS}
+_CHANGES_TYPE = {
+    "any",
+    "convert",
+    "bitcast",
+    "splat",
+    "low",
+    "high",
+    "pack",
+    "select",
+    *COMPARISONS,
+}
 
 
 @irdl_op_definition

@@ -17,6 +17,7 @@ from ...runtime import dtypes, expr
 from ...runtime.dtypes import DType
 from ...runtime.expr import Dim, Dims
 from . import approximations
+from .added_zeros import without_added_zeros
 from .builder import KernelBuilder, Pointer, Value, at_lane, inside
 
 
@@ -104,7 +105,7 @@ class Body:
             output[index] = result
 
     def finish(self, index: Sequence[Dim], anchor: Value | None) -> None:
-        self.write(index, self.results(index, anchor))
+        self.write(index, self.results(index, without_added_zeros(self, index, (), anchor)))
 
     def finish_all(
         self,
@@ -112,6 +113,7 @@ class Body:
         given: Sequence[Mapping[SSAValue, Value]] = (),
     ) -> None:
         """Each is an index, its conditions and the anchor's value. Loads precede all stores."""
+        elements = [(i, c, without_added_zeros(self, i, c, sums)) for i, c, sums in elements]
         results: list[list[Value]] = []
         for (index, conditions, anchor), known in zip(elements, given or repeat({})):
             with self.k.masked(*conditions):

@@ -98,7 +98,7 @@ def vector_variable(*expressions: Dim) -> Var | None:
     return next(found, None)
 
 
-def at_lane(value: Dim, lane: int) -> Dim:
+def at_lane(value: Dim, lane: Dim) -> Dim:
     return expr.substitute(value, {_VECTOR: lane})
 
 
@@ -249,7 +249,7 @@ class KernelBuilder:
                 self.store(pointer, address, stored)
         with self.unless(*(whole or [-1])):
             for lane in range(width):
-                with self._at_lane(lane):
+                with self.at_lane(lane):
                     self.store(pointer, at_lane(address, lane), stored[lane])
 
     def prefetch(self, pointer: Pointer, address: Dim) -> None:
@@ -476,7 +476,7 @@ class KernelBuilder:
         """A vector of what ``scalar`` gives for each lane, under that lane's masks."""
         lanes: list[Value] = []
         for lane in range(width):
-            with self._at_lane(lane):
+            with self.at_lane(lane):
                 lanes.append(scalar(lane))
         return self.pack(lanes)
 
@@ -558,7 +558,8 @@ class KernelBuilder:
         self._masks = outer
 
     @contextmanager
-    def _at_lane(self, lane: int) -> Generator[None]:
+    def at_lane(self, lane: Dim) -> Generator[None]:
+        """Inside, the masks are those of one lane of a vector."""
         with self._replacing_masks([at_lane(mask, lane) for mask in self._masks]):
             yield
 

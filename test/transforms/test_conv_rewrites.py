@@ -6,6 +6,7 @@ import pytest
 from clathe import Builder
 from clathe.dialects import buf, nn
 from clathe.dialects.interpreter import Interpreter
+from device_checks import options_for
 
 
 def array(*shape):
@@ -56,6 +57,29 @@ def test_split_transposed_conv(seed):
     ops = rewritten(b.finish({"y": y}), x)
     assert only(ops, nn.ConvOp).spread is None
     assert only(ops, nn.FusedOp).body.block is only(ops, nn.ConvOp).parent
+
+
+def grouped(b, x):
+    return b.conv(x, array(40, 4, 3, 3), array(40), pads=1, groups=8) * 2
+
+
+def transposed(b, x):
+    return b.conv_transpose(x, array(32, 5, 3, 4), strides=(2, 3), pads=1)
+
+
+@pytest.mark.parametrize("configuration", ["own", "gpu", "sm_90-f16"])
+@pytest.mark.parametrize("layer", [grouped, transposed])
+def test_added_zeros_do_not_spread_infinities(layer, configuration, device):
+    b, x = Builder(), array(2, 32, 7, 6)
+    x[0, 5, 2, 2], x[1, 30, 6, 0], x[1, 0, 0, 4] = np.inf, -np.inf, np.nan
+    module = b.finish({"y": layer(b, b.input("x", x.shape))})
+    with np.errstate(invalid="ignore"):
+        conv, expected = only(rewritten(module, x, "gpu"), nn.ConvOp), interpret(module, x)
+    assert conv.blocks or conv.phases
+    assert np.isinf(expected).any() and np.isnan(expected).any()
+    options = options_for(configuration, device)
+    result = clathe.compile(module, **options)(x)
+    np.testing.assert_allclose(result, expected, atol=2e-2 if "precision" in options else 1e-5)
 
 
 @pytest.mark.parametrize("channels_last", [False, True])
