@@ -68,7 +68,7 @@ class Model:
         lifetimes.enter()
         try:
             return self._pool_for(inputs).run(inputs, out or {})
-        except cl.Error as error:
+        except (cl.Error, MemoryError) as error:
             raise Error(f"{self.queue.device.name} could not run the model: {error}") from error
         finally:
             lifetimes.leave()

@@ -21,7 +21,7 @@ from ..runtime import expr
 from ..runtime.dtypes import DType
 from ..runtime.expr import Dim, Dims
 from ..runtime.target import TARGETS, Target
-from . import syntax
+from . import limits, syntax
 from .layout import Layout
 from .weights import Blob
 
@@ -237,6 +237,7 @@ class BlobAttr(PlainAttr[Blob]):
             return Blob.read(module, file, IntAttr.parse_bare(parser), dtype, shape, digest)
         try:
             if parser.parse_optional_keyword("splat"):
+                limits.EXPANDED.check(math.prod(shape), "a splat constant")
                 return Blob(np.broadcast_to(np.array(parse_number(parser), dtype.numpy), shape))
             return Blob(np.array(NumbersAttr.parse_bare(parser), dtype.numpy).reshape(shape))
         except (ValueError, OverflowError) as error:
@@ -303,6 +304,10 @@ class TensorType(PlainAttr[TensorInfo], TypeAttribute):
         return info
 
     def verify(self) -> None:
+        limits.RANK.check(self.data.rank, "a tensor")
+        # An empty tensor has strides too.
+        least = math.prod(max(expr.lower(extent), 1) for extent in self.data.shape)
+        limits.ELEMENTS.check(least, "a tensor")
         if any(expr.upper(extent) < 0 for extent in self.data.shape):
             raise VerifyException(f"{self.data} has a negative dimension")
         if self.data.layout and self.data.layout.rank != self.data.rank:

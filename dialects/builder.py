@@ -17,8 +17,8 @@ from ..errors import Error
 from ..runtime import dtypes, expr
 from ..runtime.dtypes import Array, DType, dtype_of
 from ..runtime.expr import Dim, Dims
-from . import nn
-from .interpreter import fold
+from . import limits, nn
+from .interpreter import fold, fold_size
 from .layout import Layout
 from .nn.flow import live_ops
 from .operators import Operators
@@ -79,6 +79,7 @@ class CoreBuilder:
         self._known: dict[SSAValue, Array | None] = {}
         self._origin: set[str] = set()
         self._added: list[Operation] = []
+        self._op_count = 0
 
     @contextmanager
     def named(self, name: str) -> Generator[None]:
@@ -198,6 +199,14 @@ class CoreBuilder:
                     pending += set(owner.operands) - seen
                     seen.update(owner.operands)
         return self._known[tensor.value]
+
+    def require_foldable(self, tensor: Tensor) -> None:
+        """Raises if ``known`` gave no value because an op on the way is too large to fold."""
+        for op in live_ops(self._block, [tensor.value]):
+            arrays = [array for x in op.operands if (array := self._known.get(x)) is not None]
+            fixed = isinstance(op, nn.TensorOp) and not any(map(expr.variables, op.info.shape))
+            if isinstance(op, nn.TensorOp) and fixed and len(arrays) == len(op.operands):
+                limits.FOLDED.check(fold_size(op, arrays), "a value that decides a shape")
 
     def inputs_behind(self, tensor: Tensor) -> list[str]:
         """The inputs whose values a tensor is computed from."""
@@ -371,6 +380,8 @@ class CoreBuilder:
         return None if array is None or array.dtype == object else array.item()
 
     def _add(self, op: nn.TensorOp) -> Tensor:
+        self._op_count += 1
+        limits.OPS.check(self._op_count)
         self._block.add_op(op)
         self._added.append(op)
         return Tensor(self, op.value)

@@ -13,7 +13,7 @@ from ..errors import Error
 from ..runtime.dtypes import Array
 from ..runtime.signature import Port, bind_inputs
 from ..runtime.sizes import define, match_shapes
-from . import nn
+from . import limits, nn
 from .algebra import UndecidedError, dimension_array
 from .nn.base import Sizes, concrete
 from .nn.flow import read_by
@@ -44,9 +44,18 @@ def fold(op: Operation, operands: Sequence[Array]) -> Array | None:
         return None
     try:
         op.shape_at({})
-        return evaluate(op, operands, {})
+        return evaluate(op, operands, {}) if fold_size(op, operands) <= limits.FOLDED.most else None
     except UndecidedError:
         return None
+
+
+def fold_size(op: nn.TensorOp, operands: Sequence[Array]) -> int:
+    """The elements that folding works through, or 0 if about as many are stored behind it."""
+    if isinstance(op, nn.ConstantOp | nn.BroadcastOp):
+        return 0
+    size = max([op.info.elements, *(array.size for array in operands)])
+    stored = sum(math.prod(n for n, step in zip(x.shape, x.strides) if step) for x in operands)
+    return size if size > 2 * stored else 0
 
 
 def port(name: str, value: nn.TensorInfo) -> Port:

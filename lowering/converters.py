@@ -59,6 +59,7 @@ class NodeInputs:
             return self.builder.sizes_in(self[position])
         array = self.builder.known(self[position])
         if array is None or (array.dtype == object and not symbolic):
+            self.builder.require_foldable(self[position])
             needed = ValueNeeded(f"input {self.input_name(position)} must be known at compile time")
             needed.inputs = self.builder.inputs_behind(self[position])
             raise needed

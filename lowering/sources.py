@@ -10,12 +10,13 @@ from typing import IO, Any, TypeAlias, cast
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 from xdsl.parser import Parser
-from xdsl.utils.exceptions import ParseError
 from xdsl.utils.frontend import Frontend
 
+from ..dialects import limits, nn
 from ..dialects.weights import read_from, stored_apart
-from ..errors import Error
+from ..errors import Error, UnsupportedError
 from ..runtime.files import ModelFiles, is_saved
 from .imported import ImportedModel
 from .interface import edit_interface
@@ -49,8 +50,13 @@ def read_module(files: ModelFiles) -> ModuleOp:
             raise Error(f"{files.label} is empty")
         with diagnostics(), read_from(files):
             return Parser(new_context(), text, files.label).parse_module()
-    except (UnicodeDecodeError, ParseError) as error:
-        raise Error(f"cannot read {files.label}: {error}") from None
+    except Error:
+        raise
+    except RecursionError:
+        raise UnsupportedError(f"{files.label} is nested too deeply to be read") from None
+    except Exception as error:
+        # xDSL's parser meets much of what is malformed with assertions and the like.
+        raise Error(f"cannot read {files.label}: {str(error) or type(error).__name__}") from error
 
 
 def open_source(source: object) -> Source:
@@ -65,11 +71,24 @@ def open_source(source: object) -> Source:
     if isinstance(source, ModelFiles) and source.kind == "mlir":
         source = read_module(source)
     if isinstance(source, ModuleOp):
+        _require_within_limits(source)
         verify(source)
         return ModuleSource(source)
     if isinstance(source, bytearray | memoryview):
         source = bytes(cast(bytes, source))
     return _read_onnx(source)
+
+
+def _require_within_limits(module: ModuleOp) -> None:
+    """Level by level, since whatever recurses comes later."""
+    level: list[Operation] = [module]
+    count = depth = 0
+    while level := [op for outer in level for r in outer.regions for b in r.blocks for op in b.ops]:
+        count += sum(isinstance(op, nn.TensorOp) for op in level)
+        # Only control flow is of the model's making.
+        depth += any(isinstance(op, nn.FlowOp) and op.regions for op in level)
+        limits.NESTING.check(depth)
+    limits.OPS.check(count)
 
 
 def module_files(module: ModuleOp) -> ModelFiles:

@@ -122,7 +122,7 @@ def queue_for(device: str | Device, queue: cl.CommandQueue | None) -> Generator[
     used = new_queue(device) if queue is None else checked_queue(queue)
     try:
         yield used
-    except cl.Error as error:
+    except (cl.Error, MemoryError) as error:
         raise Error(f"{used.device.name} could not load the model: {error}") from error
 
 

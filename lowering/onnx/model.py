@@ -9,6 +9,7 @@ from copy import deepcopy
 import onnx
 from xdsl.dialects.builtin import ModuleOp
 
+from ...dialects import limits
 from ...dialects.layers import Builder
 from ...errors import Error, UnsupportedError
 from ...runtime import expr
@@ -17,6 +18,7 @@ from ...runtime.files import ModelFiles
 from ...runtime.signature import Port
 from ..imported import ImportedModel, Shapes, refuse_operators
 from ..operators.sequences import Value
+from .extent import require_within_limits
 from .external import external_attributes
 from .importer import OPSETS, Library, Scope, node_name, opset_versions
 from .reading import Source, element_type, parse, read_initializers, read_tensor
@@ -42,8 +44,10 @@ class OnnxModel(ImportedModel):
             )
         # Copies, since a part of a message keeps the whole alive, with all its weights.
         functions = {(f.domain, f.name, f.overload): deepcopy(f) for f in model.functions}
+        limits.NODES.check(len(graph.node))
         self._nodes = [deepcopy(node) for node in graph.node]
         self._library = Library(files, opsets, functions)
+        require_within_limits(self._nodes, self._library)
         self._constants = read_initializers(graph, files)
         # Now, so that the files are all known, whichever nodes a build goes on to read.
         for holder in (graph, *functions.values()):

@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
+from ...dialects import limits
 from ...errors import Error, UnsupportedError
 from ...runtime import dtypes
 from ...runtime.dtypes import Array, DType
@@ -94,6 +95,7 @@ def read_tensor(tensor: onnx.TensorProto, files: ModelFiles) -> Array:
 
 def read_sparse(tensor: onnx.SparseTensorProto, files: ModelFiles) -> Array:
     values, indices = (read_tensor(part, files) for part in (tensor.values, tensor.indices))
+    limits.EXPANDED.check(math.prod(tensor.dims), f"sparse tensor {tensor.values.name!r}")
     try:
         dense = np.zeros(tuple(tensor.dims), values.dtype)
         flat = indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)

@@ -12,6 +12,7 @@ from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import DefusedXmlException, ElementTree
 
+from ...dialects import limits
 from ...errors import Error, UnsupportedError
 from ...runtime.files import ModelFiles
 from ..converters import blamed_on
@@ -22,7 +23,6 @@ OPSETS = range(1, 18)
 _OPSET_NUMBERS = {f"opset{n}": n for n in OPSETS} | {"experimental": 6, "extension": 6}
 _SPELLINGS = {"Const": "Constant", "PReLU": "PRelu", "ReLU": "Relu", "SoftMax": "Softmax"}
 _BODIES = ("body", "then_body", "else_body")
-_DEEPEST_BODY = 32
 
 Value: TypeAlias = tuple[int, int]
 """The id of a layer, and that of one of its output ports."""
@@ -109,6 +109,7 @@ def read_network(files: ModelFiles) -> Network:
         known = " and ".join(VERSIONS)
         raise UnsupportedError(f"{path} is IR version {version}, and only {known} are supported")
     with blamed_on(path):
+        limits.NODES.check(sum(layer.get("type") != "Const" for layer in root.iter("layer")))
         return _network(root, 0)
 
 
@@ -136,8 +137,7 @@ def _integer(text: str | None, what: str) -> int:
 
 
 def _network(root: Element, depth: int) -> Network:
-    if depth > _DEEPEST_BODY:
-        raise Error(f"bodies are nested more than {_DEEPEST_BODY} deep")
+    limits.NESTING.check(depth)
     layers: dict[int, Layer] = {}
     for element in root.iterfind("layers/layer"):
         with blamed_on(f"{element.get('type')} layer {element.get('name')!r}"):

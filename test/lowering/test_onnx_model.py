@@ -92,12 +92,13 @@ def test_damaged_bytes_give_a_model_or_an_error():
     assert refused > 100
 
 
-def test_external_data_is_mapped(tmp_path):
+def test_external_data_is_mapped(tmp_path, monkeypatch):
+    monkeypatch.setattr("clathe.runtime.files._MAPPED_FROM", 1000)
     (weights,) = constants(graph_of(save_external(tmp_path / "m"), shapes={"n": 1}))
     assert np.array_equal(weights, WEIGHTS)
-    while not isinstance(weights, np.memmap):
-        weights = weights.base
-    assert weights.filename == tmp_path / "m" / "data"
+    with (tmp_path / "m" / "data").open("r+b") as file:
+        file.write(bytes(WEIGHTS.nbytes))
+    assert not weights.any()
 
 
 def test_external_data_loads_through_the_links_of_a_download_cache(tmp_path):
