@@ -36,6 +36,7 @@ class Model:
         self.queue = queue
         fixed = isinstance(program, Executable)
         self.inputs = list(program.plan.inputs if fixed else program.inputs)
+        self._names = {port.name for port in self.inputs}
         self._outputs = list(program.plan.outputs) if fixed else None
         self._recipe: Recipe | None = recipe
         self._follower = None if fixed else program
@@ -156,7 +157,9 @@ class Model:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one ``.clathe`` file for ``clathe.load``, with the state as it is now."""
         try:
-            with replacing(Path(os.path.realpath(os.fsdecode(path))), durable=True) as stream:
+            if (file := Path(os.path.realpath(os.fsdecode(path)))).exists() and not file.is_file():
+                raise Error(f"cannot write {path}: it is not a file")
+            with replacing(file, durable=True) as stream:
                 self._write(stream)
         except OSError as error:
             raise Error(f"cannot write {path}: {error.strerror or error}") from None
@@ -233,7 +236,8 @@ class Model:
         return pool
 
     def _pool_for(self, inputs: Mapping[str, Any]) -> Pool:
-        check_names(self.inputs, inputs)
+        if type(inputs) is not dict or inputs.keys() != self._names:
+            check_names(self.inputs, inputs)
         if self._initial_state:
             self._submissions.wait()
         if (follower := self._follower) is None:

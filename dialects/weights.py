@@ -76,6 +76,7 @@ class Blob:
             raise Error(f"cannot read the module's weights from {path}: {error}") from error
         if blob.digest != digest:
             raise Error(f"{path} does not hold the weights that this module was written with")
+        note_use(path)
         return blob
 
     def __eq__(self, other: object) -> bool:

@@ -8,6 +8,7 @@ need no locks.
 from __future__ import annotations
 
 import os
+import shutil
 import time
 import uuid
 from collections.abc import Generator
@@ -44,8 +45,10 @@ def room_in(name: str) -> int:
 
 
 def note_use(path: Path) -> None:
+    """If the file is an entry of the cache, it is now the last to go."""
     with suppress(OSError):
-        os.utime(path)
+        if path.parent.parent.samefile(cache_folder("")):
+            os.utime(path)
 
 
 @contextmanager
@@ -56,6 +59,8 @@ def replacing(path: Path, durable: bool = False) -> Generator[BinaryIO]:
     partial = path.with_name(f"{path.name[:40]}.{uuid.uuid4().hex}{_PARTIAL}")
     try:
         with partial.open("wb") as stream:
+            with suppress(OSError):
+                shutil.copymode(path, partial)
             yield stream
             if durable:
                 stream.flush()

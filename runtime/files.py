@@ -18,7 +18,6 @@ import numpy as np
 from blake3 import blake3
 
 from ..errors import Error
-from .cache import cache_folder, note_use
 from .dtypes import Array
 
 _MAPPED_FROM = 16 << 20
@@ -130,8 +129,6 @@ class ModelFiles:
         path = Path(os.path.realpath(self.path.parent / name))
         if self.kind == "mlir":
             # A module states the hash of its data, so it can learn nothing from another file.
-            if path.parent == cache_folder("weights").resolve():
-                note_use(path)
             return path
         # In a download cache the model and its data are both links into one folder of blobs.
         folders = self.path.parent.resolve(), self.path.resolve().parent

@@ -7,6 +7,12 @@ from numbers import Integral
 
 from ..errors import Error
 
+_BOUNDS = {
+    "units": (1, 2**16),
+    "registers": (8, 1024),
+    **dict.fromkeys(("local_bytes", "gflops", "gbps", "launch_ns"), (1, 2**31)),
+}
+
 
 @dataclass(frozen=True)
 class Target:
@@ -30,6 +36,14 @@ class Target:
     dot: int = 0
     """The integer products that one instruction of a CPU adds into a lane: 4 with AVX-512 VNNI or
     AVX-VNNI, 2 with AVX2, and 0 if no such instruction may be used."""
+
+    def __post_init__(self) -> None:
+        valid = {name: lo <= getattr(self, name) <= hi for name, (lo, hi) in _BOUNDS.items()}
+        valid["kind"] = self.kind in ("cpu", "gpu")
+        valid["lanes"] = self.lanes in (1, 2, 4, 8, 16, 32, 64, 128)
+        valid["sm"] = self.sm == 0 or (self.is_gpu and 80 <= self.sm < 1000)
+        if wrong := next((name for name in valid if not valid[name]), None):
+            raise Error(f"{wrong} = {getattr(self, wrong)!r} does not describe a target")
 
     @property
     def is_gpu(self) -> bool:

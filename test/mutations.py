@@ -112,7 +112,12 @@ def mutate_text(rng, text):
     if (how := rng.random()) < 0.1:
         return mutate_bytes(rng, text.encode())
     pattern = r"(?<![\w%])-?\d+" if how < 0.6 else r"%?[\w.]+" if how < 0.9 else r".+\n"
+    # Most numbers stand in types, where a change is refused at once. So half the time, an attribute.
     found = list(re.finditer(pattern, text))
+    valued = [
+        m for m in found if re.search(r"=\W*(-?\d+, )*$", text[max(m.start() - 20, 0) : m.start()])
+    ]
+    found = rng.choice((found, valued or found))
     old, other = rng.choice(found), rng.choice(found)[0]
     new = str(_number(rng, int(old[0]))) if how < 0.6 else rng.choice((other, other, other, ""))
     return (text[: old.start()] + new + text[old.end() :]).encode()
@@ -159,11 +164,11 @@ def mutate_onnx(rng, original):
 
 
 @functools.cache
-def printed(folder, number, stage):
+def printed(folder, number, stage, target):
     shapes = {"n": range(1, 4)} if number == 1 else None
     source = onnx_models()[number] if number < len(onnx_models()) else random_case(number)[0]
-    path = folder / f"{number}-{stage}.mlir"
-    clathe.write_module(clathe.lower(source, to=stage, shapes=shapes), path)
+    path = folder / f"{number}-{stage}-{target}.mlir"
+    clathe.write_module(clathe.lower(source, to=stage, target=target, shapes=shapes), path)
     return path.read_text()
 
 
@@ -227,7 +232,8 @@ def attempt(kind, seed, folder, device):
         path.with_suffix(".bin").write_bytes(original.with_suffix(".bin").read_bytes())
     else:
         stage = rng.choice(("import", "import", "graph", "layout", "layout", "buffer", "kernel"))
-        path.write_bytes(mutate_text(rng, printed(folder, rng.randrange(7), stage)))
+        text = printed(folder, rng.randrange(7), stage, rng.choice(("cpu", "cpu", "gpu")))
+        path.write_bytes(mutate_text(rng, text))
         if stage in ("buffer", "kernel"):
             return lambda: clathe.lowering.sources.open_source(path)
     return lambda: run(clathe.compile(path, device=device))

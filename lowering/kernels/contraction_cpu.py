@@ -14,6 +14,7 @@ from functools import lru_cache
 
 from ...dialects import nn
 from ...dialects.layout import Layout, Piece
+from ...errors import Error
 from ...runtime import expr
 from ...runtime.expr import Dim, Dims
 from ...runtime.target import Target
@@ -189,9 +190,15 @@ class _Kernel:
     def __init__(self, job: Job) -> None:
         self._product = product = Product.of(job.group.anchor)
         self._multiplier = multiplier = multiplier_for(product.op, job.target)
-        self._shape = job.setting("rows"), job.setting("vectors"), job.setting("width")
+        self._shape = (
+            job.setting("rows", most=32),
+            job.setting("vectors", most=16),
+            job.setting("width", most=16),
+        )
+        if self._shape[2].bit_count() != 1:
+            raise Error(f"the schedule of this {job.group.kind} needs a power of two as 'width'")
         self._panel = self._shape[1] * self._shape[2]
-        self._strips, self._panels = job.setting("strips"), job.setting("panels")
+        self._strips, self._panels = job.setting("strips"), job.setting("panels", most=1 << 24)
         self._all_strips = expr.ceil_div(product.rows, self._shape[0])
         self._all_panels = expr.ceil_div(product.columns, self._panel)
         self._blocks = expr.ceil_div(self._all_strips, self._strips)

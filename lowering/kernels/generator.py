@@ -39,11 +39,13 @@ class Job:
     kernel: Callable[[int, Dim], Body]
     """Starts a kernel with so many lanes and tiles. A node's kernels run one after the other."""
 
-    def setting(self, name: str, optional: bool = False) -> int:
+    def setting(self, name: str, optional: bool = False, most: int = 1024) -> int:
         """An optional one that is left out is 0."""
-        if self.schedule.get(name, 0) < (not optional):
+        if (value := self.schedule.get(name, 0)) < (not optional):
             raise Error(f"the schedule of this {self.group.kind} needs a positive {name!r}")
-        return self.schedule.get(name, 0)
+        if value > most:
+            raise Error(f"the schedule of this {self.group.kind} needs {name!r} of at most {most}")
+        return value
 
 
 class Generator(ABC):

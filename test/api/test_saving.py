@@ -1,6 +1,7 @@
 """The .clathe file, and pickling."""
 
 import json
+import os
 import pickle
 import signal
 import subprocess
@@ -222,6 +223,15 @@ def test_a_killed_save_leaves_the_earlier_file(saved):
     before = saved.read_bytes()
     assert subprocess.run([sys.executable, "-c", code, saved]).returncode == -signal.SIGKILL
     assert saved.read_bytes() == before
+
+
+def test_save_keeps_permissions_and_replaces_only_files(saved, device):
+    saved.chmod(0o600)
+    counter(device).save(saved)
+    assert saved.stat().st_mode & 0o777 == 0o600
+    os.mkfifo(pipe := saved.with_name("pipe"))
+    with pytest.raises(clathe.Error, match="not a file"):
+        counter(device).save(pipe)
 
 
 def test_save_follows_a_link(saved, device):

@@ -10,6 +10,7 @@ from clathe.lowering.export_plan import export_plan
 from clathe.lowering.onnx.reading import ELEMENT_CODES, read_tensor
 from clathe.lowering.operators import casts
 from clathe.runtime import dtypes
+from clathe.runtime.files import ModelFiles
 
 SMALL = [dtype for dtype in dtypes.BY_NAME.values() if dtype.is_small]
 PACKED = [dtype for dtype in SMALL if dtype.per_byte > 1]
@@ -141,4 +142,4 @@ def test_onnx_tensors_are_read_from_inside_and_outside_the_file(dtype, tmp_path)
     (tmp_path / "w.bin").write_bytes(tensor.raw_data)
     onnx.external_data_helper.set_external_data(tensor, "w.bin")
     tensor.ClearField("raw_data")
-    assert_same(read_tensor(tensor, tmp_path / "model.onnx"), array)
+    assert_same(read_tensor(tensor, ModelFiles("onnx", b"", tmp_path / "model.onnx")), array)
