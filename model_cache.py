@@ -33,7 +33,7 @@ class ModelCache:
         self._room = 0 if "cache" in options.disable else room_in(_FOLDER)
         self._build = identity(queue.device), _libraries(), _tuning()
         unnamed = files.bin_name if files.kind == "xml" else None
-        self._note = f"{digest_of(files.kind, files.digest, unnamed)}.files"
+        self._note = f"{digest_of(files.kind, files.content.digest, unnamed)}.files"
 
     def find(self, part: object = None) -> Any:
         if not self._room:
@@ -65,7 +65,7 @@ class ModelCache:
         files = self._files
         weights = sorted((name, content.digest) for name, content in files.companions.items())
         return digest_of(
-            files.kind, files.digest, weights, self._options.as_json(), self._build, part
+            files.kind, files.content.digest, weights, self._options.as_json(), self._build, part
         )
 
 

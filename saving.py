@@ -44,7 +44,7 @@ def write(
             "version": VERSION,
             "source": {
                 "kind": files.kind,
-                "member": writer.add(f"model.{files.kind}", files.main),
+                "member": writer.add(f"model.{files.kind}", files.content.array),
                 "weights": {name: writer.add("weights/*", data.array) for name, data in companions},
             },
             "options": lasting.options.as_json(),
@@ -71,7 +71,7 @@ class Saved:
                 )
             source = manifest["source"]
             weights = {name: reader.members[at] for name, at in source["weights"].items()}
-            files = ModelFiles(source["kind"], reader.bytes(source["member"]), None, weights)
+            files = ModelFiles(source["kind"], reader.members[source["member"]], None, weights)
             self.recipe = Recipe(files, Options.from_json(manifest["options"]))
             self.state = {name: reader.array(entry) for name, entry in manifest["state"].items()}
             self._device, self._compiled_for = manifest["device"], manifest["compiled_for"]

@@ -9,6 +9,7 @@ from typing import TypeVar
 from xdsl.ir import Block, Region, SSAValue
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
+from xdsl.utils.mlir_lexer import MLIRLexer
 
 from ..runtime import expr
 from ..runtime.dtypes import BY_NAME, DType
@@ -25,6 +26,10 @@ _FORMS = {
 }
 _INFIX = {"floordiv": "//", "mod": "%", "xor": "^"}
 _PLAIN_NAME = re.compile(r"(?!(?:min|max|floordiv|mod|xor|true|false)\Z)[A-Za-z_][A-Za-z0-9_]*\Z")
+# xDSL's own pattern takes exponential time on a string that is never closed.
+MLIRLexer._unescaped_characters_regex = re.compile(  # pyright: ignore[reportPrivateUsage]
+    r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*"'
+)
 
 
 def quote(text: str) -> str:

@@ -6,9 +6,10 @@ An element takes whole bytes, as in NumPy. Only constants on a device are packed
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache, cached_property
+from importlib import import_module
 from typing import Any, Literal, TypeAlias
 
-import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
@@ -22,15 +23,19 @@ Kind: TypeAlias = Literal["float", "signed", "unsigned", "bool"]
 class DType:
     name: str
     kind: Kind
-    numpy: np.dtype[Any]
+    numpy_name: str
     bits: int
     computed_in: DType | None = None
     """For a type that is only stored: what a load widens it to, and a store rounds from."""
 
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        return _numpy_type(self.numpy_name)
+
     @property
     def size(self) -> int:
         """Bytes in memory."""
-        return self.numpy.itemsize
+        return max(self.bits // 8, 1)
 
     @property
     def is_float(self) -> bool:
@@ -57,6 +62,8 @@ class DType:
         if self.kind == "bool":
             return False, True
         if self.is_float:
+            import ml_dtypes
+
             finfo: Any = ml_dtypes.finfo
             return float(finfo(self.numpy).min), float(finfo(self.numpy).max)
         least = -(1 << self.bits - 1) if self.kind == "signed" else 0
@@ -69,32 +76,44 @@ class DType:
 BY_NAME: dict[str, DType] = {}
 
 
-def _define(name: str, kind: Kind, numpy: Any, bits: int, compute: DType | None = None) -> DType:
-    BY_NAME[name] = DType(name, kind, np.dtype(numpy), bits, compute)
+def _define(name: str, kind: Kind, numpy: str, bits: int, compute: DType | None = None) -> DType:
+    BY_NAME[name] = DType(name, kind, numpy, bits, compute)
     return BY_NAME[name]
 
 
-boolean = _define("bool", "bool", np.bool_, 1)
-f32 = _define("f32", "float", np.float32, 32)
-f64 = _define("f64", "float", np.float64, 64)
+boolean = _define("bool", "bool", "bool", 1)
+f32 = _define("f32", "float", "float32", 32)
+f64 = _define("f64", "float", "float64", 64)
 i8, i16, i32, i64 = (_define(f"i{n}", "signed", f"int{n}", n) for n in (8, 16, 32, 64))
 u8, u16, u32, u64 = (_define(f"u{n}", "unsigned", f"uint{n}", n) for n in (8, 16, 32, 64))
-f16 = _define("f16", "float", np.float16, 16, f32)
-bf16 = _define("bf16", "float", ml_dtypes.bfloat16, 16, f32)
-f8e4m3fn = _define("f8e4m3fn", "float", ml_dtypes.float8_e4m3fn, 8, f32)
-f8e4m3fnuz = _define("f8e4m3fnuz", "float", ml_dtypes.float8_e4m3fnuz, 8, f32)
-f8e5m2 = _define("f8e5m2", "float", ml_dtypes.float8_e5m2, 8, f32)
-f8e5m2fnuz = _define("f8e5m2fnuz", "float", ml_dtypes.float8_e5m2fnuz, 8, f32)
-f8e8m0 = _define("f8e8m0", "float", ml_dtypes.float8_e8m0fnu, 8, f32)
-f6e2m3 = _define("f6e2m3", "float", ml_dtypes.float6_e2m3fn, 6, f32)
-f6e3m2 = _define("f6e3m2", "float", ml_dtypes.float6_e3m2fn, 6, f32)
-f4e2m1 = _define("f4e2m1", "float", ml_dtypes.float4_e2m1fn, 4, f32)
-i4 = _define("i4", "signed", ml_dtypes.int4, 4, i8)
-u4 = _define("u4", "unsigned", ml_dtypes.uint4, 4, u8)
-i2 = _define("i2", "signed", ml_dtypes.int2, 2, i8)
-u2 = _define("u2", "unsigned", ml_dtypes.uint2, 2, u8)
+f16 = _define("f16", "float", "float16", 16, f32)
+bf16 = _define("bf16", "float", "bfloat16", 16, f32)
+f8e4m3fn = _define("f8e4m3fn", "float", "float8_e4m3fn", 8, f32)
+f8e4m3fnuz = _define("f8e4m3fnuz", "float", "float8_e4m3fnuz", 8, f32)
+f8e5m2 = _define("f8e5m2", "float", "float8_e5m2", 8, f32)
+f8e5m2fnuz = _define("f8e5m2fnuz", "float", "float8_e5m2fnuz", 8, f32)
+f8e8m0 = _define("f8e8m0", "float", "float8_e8m0fnu", 8, f32)
+f6e2m3 = _define("f6e2m3", "float", "float6_e2m3fn", 6, f32)
+f6e3m2 = _define("f6e3m2", "float", "float6_e3m2fn", 6, f32)
+f4e2m1 = _define("f4e2m1", "float", "float4_e2m1fn", 4, f32)
+i4 = _define("i4", "signed", "int4", 4, i8)
+u4 = _define("u4", "unsigned", "uint4", 4, u8)
+i2 = _define("i2", "signed", "int2", 2, i8)
+u2 = _define("u2", "unsigned", "uint2", 2, u8)
 
-_BY_NUMPY = {t.numpy: t for t in BY_NAME.values()}
+_BY_NUMPY_NAME = {t.numpy_name: t for t in BY_NAME.values()}
+
+
+def _numpy_type(spec: npt.DTypeLike) -> np.dtype[Any]:
+    if isinstance(spec, str) and spec not in np.sctypeDict:
+        # Only now, since importing it takes longer than loading a model does.
+        import_module("ml_dtypes")
+    return np.dtype(spec)
+
+
+@cache
+def _of_numpy(numpy: np.dtype[Any]) -> DType:
+    return _BY_NUMPY_NAME[numpy.name if numpy.isnative else ""]
 
 
 def dtype_of(spec: DType | str | npt.DTypeLike) -> DType:
@@ -104,7 +123,7 @@ def dtype_of(spec: DType | str | npt.DTypeLike) -> DType:
     if isinstance(spec, str) and spec in BY_NAME:
         return BY_NAME[spec]
     try:
-        return _BY_NUMPY[np.dtype(spec)]
+        return _of_numpy(_numpy_type(spec))
     except (KeyError, TypeError):
         known = ", ".join(BY_NAME)
         raise UnsupportedError(f"element type {spec} is not supported; use {known}") from None

@@ -77,12 +77,13 @@ class ModelFiles:
     def __init__(
         self,
         kind: str,
-        main: bytes,
+        main: bytes | Content,
         path: Path | None = None,
         companions: Mapping[str, Content] | None = None,
     ) -> None:
         """``kind`` is onnx, xml or mlir. Without a path, there are only the given companions."""
-        self.kind, self.main, self.path = kind, main, path
+        self.kind, self.path = kind, path
+        self.content = Content(main) if isinstance(main, bytes) else main
         self.label = "the model" if path is None else str(path)
         self.companions = dict(companions or {})
         """The files of weights that have been asked for, by the name that the model uses."""
@@ -97,10 +98,10 @@ class ModelFiles:
         except (OSError, ValueError) as error:
             raise Error(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
 
-    @cached_property
-    def digest(self) -> str:
-        """Of the main file alone."""
-        return blake3(self.main).hexdigest()
+    @property
+    def main(self) -> bytes:
+        data = self.content.buffer
+        return data if isinstance(data, bytes) else self.content.array.tobytes()
 
     @property
     def bin_name(self) -> str:
@@ -120,7 +121,7 @@ class ModelFiles:
         return self.companions[name].array
 
     def require_unchanged(self) -> None:
-        for content in list(self.companions.values()):
+        for content in [self.content, *self.companions.values()]:
             content.require_unchanged()
 
     def _locate(self, name: str) -> Path:

@@ -66,12 +66,12 @@ SOURCES = {
 
 
 def without_compiler(opening, inputs, folder, **variables):
-    """The outputs in a new process, which must import neither xDSL nor onnx."""
+    """The outputs in a new process, which must import none of the slow packages."""
     np.savez(folder / "inputs.npz", **inputs)
     code = f"""if True:
         import sys, numpy, clathe
         model = {opening}
         numpy.savez("outputs.npz", **model.run(dict(numpy.load("inputs.npz"))))
-        assert not {{"xdsl", "onnx"}} & set(sys.modules)"""
+        assert not {{"xdsl", "onnx", "ml_dtypes"}} & set(sys.modules)"""
     python(code, cwd=folder, **{name: str(value) for name, value in variables.items()})
     return dict(np.load(folder / "outputs.npz"))

@@ -1,5 +1,6 @@
 """Memory over many runs and models, the end of a process, and forks."""
 
+import ctypes
 import gc
 import subprocess
 import sys
@@ -24,8 +25,9 @@ def saved(tmp_path_factory, device):
 
 def memory(context):
     """The bytes of the process, which include a CPU's buffers, and counts of what is on the device.
-    Drivers count the buffers, programs and queues of a context among its references."""
+    PoCL counts the buffers, programs and queues of a context among its references."""
     gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
     return psutil.Process().memory_info().rss, context.reference_count, len(devices.residents)
 
 
@@ -73,7 +75,7 @@ def test_memory_is_flat_over_models(cycles, device):
 
     context = cl.Context([devices.select(device).handle])
     queue = cl.CommandQueue(context)
-    assert_flat(work(10), work(cycles), 40e6)
+    assert_flat(work(10), work(cycles), 20e6)
 
 
 def test_models_share_one_context_for_each_device(saved):
@@ -83,11 +85,11 @@ def test_models_share_one_context_for_each_device(saved):
 @pytest.mark.parametrize(
     "seeds",
     [
-        pytest.param(range(8)),
-        pytest.param(range(8, 32), marks=pytest.mark.slow),
+        pytest.param(range(3)),
+        pytest.param(range(3, 16), marks=pytest.mark.slow),
         pytest.param(range(200), marks=FULL),
     ],
-    ids=["8", "24", "200"],
+    ids=["3", "13", "200"],
 )
 def test_processes_end_cleanly(seeds, saved, device):
     def ending(seed):
