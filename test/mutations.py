@@ -112,7 +112,7 @@ def mutate_text(rng, text):
     if (how := rng.random()) < 0.1:
         return mutate_bytes(rng, text.encode())
     pattern = r"(?<![\w%])-?\d+" if how < 0.6 else r"%?[\w.]+" if how < 0.9 else r".+\n"
-    # Most numbers stand in types, where a change is refused at once. So half the time, an attribute.
+    # Most numbers stand in types, where a change is refused at once. So favour attributes.
     found = list(re.finditer(pattern, text))
     valued = [
         m for m in found if re.search(r"=\W*(-?\d+, )*$", text[max(m.start() - 20, 0) : m.start()])

@@ -51,7 +51,31 @@ def _deciding(_):
     return model, {}, {"x": noise(6), "s": np.array([3, 2])}
 
 
+def _looping(_):
+    model = parsed(
+        """g (float[100] x, int64 n) => (float[100] y, int64[1, k] at) {
+            y = Loop <body = b (int64 i, bool c, float[100] v) => (bool d, float[100] u) {
+                d = Identity (c)
+                u = Add (v, w)
+            }> (n, , x)
+            positive = Relu (y)
+            at = NonZero (positive)
+        }""",
+        w=noise(100, seed=1),
+    )
+    return model, {}, {"x": noise(100), "n": np.array(3)}
+
+
+def _quantised(_):
+    builder = clathe.Builder()
+    weights = builder.constant(np.arange(101) % 15 - 7, "i4")
+    y = builder.input("x", (101,)) * builder.cast(weights, "f32")
+    return builder.finish({"y": y}), {"precision": "bf16"}, {"x": noise(101)}
+
+
 SOURCES = {
+    "looping": _looping,
+    "four bits": _quantised,
     "fixed": lambda folder: (_onnx(folder, convnet()), {}, IMAGES),
     "following": lambda folder: (_onnx(folder, convnet("n")), {}, IMAGES),
     "deciding": _deciding,

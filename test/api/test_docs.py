@@ -15,7 +15,10 @@ def test_detect_motion(device):
 
 
 @pytest.mark.device
-@pytest.mark.parametrize("page", ["architecture", "control-flow", "layouts", "python", "testing"])
+@pytest.mark.parametrize(
+    "page",
+    ["applications", "architecture", "saving", "control-flow", "layouts", "python", "testing"],
+)
 def test_the_code_of_a_page_runs(page, tmp_path):
     text = (CHECKOUT / "docs" / f"{page}.md").read_text()
     blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)

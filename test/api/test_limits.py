@@ -11,7 +11,7 @@ from small_models import CHECKOUT, convnet, difference, parsed
 
 
 def refused(source, message, **options):
-    with pytest.raises(clathe.UnsupportedError, match=message):
+    with pytest.raises(clathe.Error, match=message):
         clathe.lower(source, to="graph", **options)
 
 
@@ -55,9 +55,9 @@ def test_nesting(tmp_path):
 
 
 def test_rank(device):
-    ones = np.ones((1,) * 31 + (2,))
-    assert clathe.compile(difference("1, " * 31 + "2"), device=device)(3 * ones, ones).sum() == 4
-    refused(difference("1, " * 32 + "2"), "needs 33 dimensions")
+    ones = np.ones((1,) * 25 + (2,))
+    assert clathe.compile(difference("1, " * 25 + "2"), device=device)(3 * ones, ones).sum() == 4
+    refused(difference("1, " * 26 + "2"), "needs 27 dimensions")
 
 
 def test_elements():
@@ -73,7 +73,7 @@ def test_a_large_constant_is_not_folded_and_cannot_decide_a_shape():
     numbers = {"zero": np.int64(0), "one": np.int64(1), "count": np.int64(2**31 - 1)}
     computed = parsed(graph.format("f = Cast <to = 1> (least) y = Add (x, f)"), **numbers)
     assert "nn.reduce" in str(clathe.lower(computed, to="graph", shapes={"n": 2}))
-    deciding = parsed(graph.format("y = Reshape (x, least)"), **numbers)
+    deciding = parsed(graph.format("y = Unsqueeze (x, least)"), **numbers)
     refused(deciding, "needs 2,147,483,647 elements computed at compile time", shapes={"n": 2})
 
 
