@@ -19,6 +19,7 @@ from ...runtime.expr import Dim, Dims
 from . import approximations
 from .added_zeros import without_added_zeros
 from .builder import KernelBuilder, Pointer, Value, at_lane, inside
+from .whole_numbers import WholeNumbers
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class Body:
         self, k: KernelBuilder, group: nn.Group, operands: Sequence[Operand], extras: Extras
     ) -> None:
         self.k, self.group, self.extras = k, group, extras
+        self.whole_numbers = WholeNumbers()
         reads = len(group.arguments)
         self.inputs = [Memory(k, operand, written=False) for operand in operands[:reads]]
         self.outputs = [Memory(k, operand, written=True) for operand in operands[reads:]]
@@ -188,25 +190,12 @@ def _inexact(x: Value) -> Value:
     return Value(x.builder, dividend, x.dtype, x.width) * (1 / divisor.value.data)
 
 
-def _is_clamped(x: Value) -> bool:
-    """Whether an f32 was just limited from both sides, to the range of a 16-bit integer."""
-    op = x.ssa.owner
-    for function in ("min", "max"):
-        if not isinstance(op, ocl.ApplyOp) or op.f.data != function:
-            return False
-        op, bound = (operand.owner for operand in op.operands)
-        if not isinstance(bound, ocl.ConstantOp) or not abs(bound.value.data) <= 1 << 16:
-            return False
-    return x.dtype is dtypes.f32
-
-
 class _Algebra:
     """Turns a scalar region into kernel ops."""
 
     def __init__(self, body: Body, op: nn.GenerateOp | None, index: Dims) -> None:
         self._body, self._k, self._op, self._index = body, body.k, op, index
         self._powers: set[SSAValue] = set()
-        self._shifted: dict[SSAValue, Value] = {}
 
     def dtype(self, value: Value) -> DType:
         return value.dtype
@@ -215,9 +204,7 @@ class _Algebra:
         return self._k.constant(value, dtype)
 
     def convert(self, value: Value, dtype: DType) -> Value:
-        if dtype is dtypes.i32 and value.ssa in self._shifted:
-            return self._k.bitcast(self._shifted[value.ssa], dtype) - approximations.ROUNDER_BITS
-        return value.to(dtype)
+        return self._body.whole_numbers.converted(value, dtype)
 
     def bitcast(self, value: Value, dtype: DType) -> Value:
         return self._k.bitcast(value, dtype)
@@ -227,12 +214,11 @@ class _Algebra:
 
     def apply(self, function: str, *arguments: Value) -> Value:
         x = arguments[0]
-        if function == "round" and self._k.target.is_gpu and _is_clamped(x):
-            # GPUs add eight times as fast as they round and convert.
-            shifted = x + approximations.ROUNDER
-            rounded = x.call("copysign", shifted - approximations.ROUNDER, x)
-            self._shifted[rounded.ssa] = shifted
-            return rounded
+        if function == "round":
+            return self._body.whole_numbers.rounded(x)
+        if function in ("add", "sub") and (number := arguments[1].number) is not None:
+            by = number if function == "add" else -number
+            return self._body.whole_numbers.moved(x, by, self._k.apply(function, *arguments))
         if function == "exp":
             self._powers.add((power := approximations.exp(x)).ssa)
             return power

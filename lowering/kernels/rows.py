@@ -167,7 +167,7 @@ class _RowKernel:
         peeled = (
             isinstance(self._steps, int) and self._length % self._width != 0 and self._steps > 0
         )
-        with k.loop(self._steps - peeled, unroll=4 if k.target.is_gpu else None) as step:
+        with k.loop(self._steps - peeled, unroll=8 if k.target.is_gpu else None) as step:
             action(step, self._read(step))
         if peeled:
             action(self._steps - 1, self._read(self._steps - 1))
@@ -240,6 +240,9 @@ def _team_size(target: Target, rows: int, pieces: int, across: bool) -> int:
     # Along a row, neighbouring lanes should read neighbouring memory.
     while team < GPU_LANES and team * 2 <= pieces:
         if rows * team >= filling and (across or team >= 32 or team * 4 >= pieces):
+            break
+        # Across rows, a larger team costs more in adding up than it saves in loading.
+        if across and 2 * rows * team > target.units * GPU_LANES and pieces <= 32 * team:
             break
         team *= 2
     return team if across or team <= 32 or pieces > 32 * _STEPS_IN_REGISTERS else 32

@@ -49,9 +49,8 @@ def widen(dtype: DType, width: int, native: bool) -> Helper:
     if dtype is dtypes.f16 and not native:
         body = f"return vload_half{suffix(width)}(0, (private half *)&x);"
     elif width > 2:
-        half = widen(dtype, width // 2, native)
-        body = f"return ({result})({half.name}(x.lo), {half.name}(x.hi));"
-        return Helper(name, result, parameters, body, (half,))
+        stored = type_name(Vector(dtype, width))
+        return _by_halves(name, result, widen(dtype, width // 2, native), x=stored)
     elif dtype is dtypes.bf16:
         low = "as_float((uint)x << 16)"
         body = (
@@ -77,9 +76,7 @@ def narrow(dtype: DType, width: int, native: bool) -> Helper:
             uint{n} bits = as_uint{n}(x), rounded = (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
             return as_{result}(convert_ushort{n}(select(rounded, (uint{n})0x7fc0u, isnan(x))));"""
     elif width > 2:
-        half = narrow(dtype, width // 2, native)
-        body = f"return ({result})({half.name}(x.lo), {half.name}(x.hi));"
-        return Helper(name, result, parameters, body, (half,))
+        return _by_halves(name, result, narrow(dtype, width // 2, native), x=f"float{n}")
     else:
         inputs = '"f"(x), "f"(x)' if width == 1 else '"f"(x.y), "f"(x.x)'
         convert = ptx(f"cvt.rn.{dtype}x2.f32 %0, %1, %2;", '"=r"(y)', inputs, memory=False)
@@ -98,15 +95,57 @@ def dot(instruction: str, width: int) -> Helper:
     return Helper(f"dot_{name}", words, f"{words} c, {words} a, {words} b", body)
 
 
+def _by_halves(name: str, result: str, half: Helper, **parameters: str) -> Helper:
+    calls = (
+        f"{half.name}({', '.join(f'{x}.{side}' for x in parameters)})" for side in ("lo", "hi")
+    )
+    declared = ", ".join(f"{kind} {x}" for x, kind in parameters.items())
+    return Helper(name, result, declared, f"return ({result})({', '.join(calls)});", (half,))
+
+
 def power_of_two(width: int) -> Helper:
     """Without the three instructions that NVIDIA's ``native_exp2`` spends on subnormal results."""
     name, kind = f"power_of_two_{width}", f"float{suffix(width)}"
-    if width == 1:
-        power = ptx("ex2.approx.ftz.f32 %0, %1;", '"=f"(y)', '"f"(x)', memory=False)
-        return Helper(name, kind, "float x", f"float y;\n{power}\nreturn y;")
-    half = power_of_two(width // 2)
-    body = f"return ({kind})({half.name}(x.lo), {half.name}(x.hi));"
-    return Helper(name, kind, f"{kind} x", body, (half,))
+    if width > 1:
+        return _by_halves(name, kind, power_of_two(width // 2), x=kind)
+    power = ptx("ex2.approx.ftz.f32 %0, %1;", '"=f"(y)', '"f"(x)', memory=False)
+    return Helper(name, kind, "float x", f"float y;\n{power}\nreturn y;")
+
+
+def extreme(function: str, width: int) -> Helper:
+    """``max`` or ``min`` in one instruction that lets NaN through."""
+    name, kind = f"{function}_or_nan_{width}", f"float{suffix(width)}"
+    if width > 1:
+        return _by_halves(name, kind, extreme(function, width // 2), a=kind, b=kind)
+    pick = ptx(f"{function}.NaN.f32 %0, %1, %2;", '"=f"(y)', '"f"(a), "f"(b)', memory=False)
+    return Helper(name, kind, "float a, float b", f"float y;\n{pick}\nreturn y;")
+
+
+def _permuted(result: str, first: str, second: str, selector: int) -> str:
+    inputs = f'"r"({first}), "r"({second})'
+    return ptx(f"prmt.b32 %0, %1, %2, {selector:#x};", f'"=r"({result})', inputs, memory=False)
+
+
+def low_bytes(width: int) -> Helper:
+    """Those of i32, four to a word."""
+    name, words = f"low_bytes_{width}", f"uint{suffix(width // 4)}"
+    if width > 4:
+        return _by_halves(name, words, low_bytes(width // 2), x=f"int{width}")
+    steps = ("a", "x.x", "x.y", 0x40), ("b", "x.z", "x.w", 0x40), ("y", "a", "b", 0x5410)
+    lines = ["uint a, b, y;", *(_permuted(*step) for step in steps), "return y;"]
+    return Helper(name, words, "int4 x", "\n".join(lines))
+
+
+def byte_values(dtype: DType, width: int) -> Helper:
+    """Bytes as f32: each becomes the low bits of 2**23, which is then taken away."""
+    name, kind = f"from_{dtype}_{width}", f"float{width}"
+    if width > 4:
+        return _by_halves(name, kind, byte_values(dtype, width // 2), x=f"uint{width // 4}")
+    shift = 128 * (dtype is dtypes.i8)
+    lines = [f"uint a, b, c, d, moved = x ^ {shift * 0x01010101:#x}u;"]
+    lines += [_permuted(y, "moved", "0x4b000000u", 0x7440 + i) for i, y in enumerate("abcd")]
+    lines.append(f"return as_float4((uint4)(a, b, c, d)) - {2**23 + shift}.0f;")
+    return Helper(name, kind, "uint x", "\n".join(lines))
 
 
 def shuffle(native: bool) -> Helper:

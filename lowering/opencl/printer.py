@@ -33,6 +33,7 @@ _INFIX = {
     "rem": "%",
 }
 _BUILTINS = {"abs": "fabs", "round": "rint", "exp2": "native_exp2", "fast_div": "FAST_DIVIDE"}
+_BYTES = dtypes.i8, dtypes.u8
 _PRELUDE = """\
 #define INLINE static inline __attribute__((always_inline))
 #ifdef cl_khr_fp64
@@ -87,6 +88,10 @@ def pointer_name(pointer: SSAValue) -> str:
 def _unrounded(value: SSAValue) -> SSAValue | None:
     op = value.owner
     return op.operands[0] if isinstance(op, ocl.ApplyOp) and op.f.data == "round" else None
+
+
+def _as(wanted: Vector, given: Vector, text: str) -> str:
+    return text if wanted == given else f"as_{type_name(wanted)}({text})"
 
 
 class KernelPrinter:
@@ -171,24 +176,27 @@ class KernelPrinter:
             case ocl.LoadOp():
                 vector = vector_of(op.result)
                 place = self._place(operands[0], at[0], vector, op.align.data if op.align else 1)
+                moved = self._moved(vector) if place else vector
                 place = place or from_lanes(
                     vector, f"vload{vector.width}(0, {names[0]} + ({at[0]}))"
                 )
-                zero = c_types.literal(0, vector)
-                self._define(op.result, f"{names[1]} ? {place} : {zero}" if names[1:] else place)
+                zero = c_types.literal(0, moved)
+                value = f"{names[1]} ? {place} : {zero}" if names[1:] else place
+                self._define(op.result, _as(vector, moved, value))
             case ocl.StoreOp():
                 vector = vector_of(operands[1])
                 place = self._place(operands[0], at[0], vector, op.align.data if op.align else 1)
                 lanes = to_lanes(vector, names[1])
                 loose = f"vstore{vector.width}({lanes}, 0, {names[0]} + ({at[0]}));"
                 guard = f"if ({names[2]}) " if names[2:] else ""
-                self._line(guard + (f"{place} = {names[1]};" if place else loose))
+                value = _as(self._moved(vector), vector, names[1])
+                self._line(guard + (f"{place} = {value};" if place else loose))
             case ocl.AtomicMaxOp():
                 self._line(f"atomic_max({names[0]} + ({at[0]}), {names[1]});")
             case ocl.PrefetchOp():
                 self._line(f"PREFETCH({names[0]} + ({at[0]}));")
             case ocl.PrivateOp():
-                element = pointee_of(op.result)[1]
+                element = self._moved(pointee_of(op.result)[1])
                 large = element.bytes * op.count.data > 1024
                 array = f"{type_name(element)} {self._name(op.result)}[{max(op.count.data, 1)}]"
                 self._line(f"{array}{' __attribute__((aligned(64)))' * large};")
@@ -272,6 +280,8 @@ class KernelPrinter:
                 return f"{x[0]} * {x[1]} + {x[2]}"
             case "larger":
                 return f"fmax({x[0]}, {x[1]})" if self._sm else f"{x[0]} > {x[1]} ? {x[0]} : {x[1]}"
+            case "max" | "min" if self._sm >= 80 and result.dtype is dtypes.f32:
+                return self._call(helpers.extreme(function, result.width), *x)
             case "max" | "min" if result.dtype.is_float:
                 # NaN passes through, which fmax and fmin would drop.
                 second = op.operands[1].owner
@@ -299,6 +309,17 @@ class KernelPrinter:
                 return self._call(helpers.widen(source.dtype, source.width, self._sm >= 80), x[0])
             case "convert" if c_types.is_narrow(result.dtype):
                 return self._call(helpers.narrow(result.dtype, result.width, self._sm >= 80), x[0])
+            case "convert" if {source.dtype, result.dtype} <= {*_BYTES}:
+                return f"as_{kind}({x[0]})"
+            case "convert" if (
+                source.dtype is dtypes.i32 and (words := self._moved(result)) != result
+            ):
+                return _as(result, words, self._call(helpers.low_bytes(result.width), x[0]))
+            case "convert" if (
+                result.dtype is dtypes.f32 and (words := self._moved(source)) != source
+            ):
+                helper = helpers.byte_values(source.dtype, source.width)
+                return self._call(helper, _as(words, source, x[0]))
             case "convert" if result.dtype is dtypes.i32 and (exact := _unrounded(op.operands[0])):
                 return f"convert_{kind}_rte({self._names[exact]})"
             case "convert":
@@ -306,14 +327,21 @@ class KernelPrinter:
             case _:
                 return f"{_BUILTINS.get(function, function)}({', '.join(x)})"
 
+    def _moved(self, vector: Vector) -> Vector:
+        """NVIDIA's compiler gives each byte of a vector a register, unless they move as words."""
+        in_words = self._sm and vector.dtype in _BYTES and vector.width >= 4
+        return Vector(dtypes.u32, vector.width // 4) if in_words else vector
+
     def _place(self, pointer: SSAValue, address: str, vector: Vector, align: int) -> str | None:
         """The accessed memory as an lvalue, if it is aligned for one."""
         space, element = pointee_of(pointer)
         name = self._names[pointer]
         if element == vector:
-            return f"{name}[{address}]"
-        if align < vector.width or space == "private":
+            if space == "private" or self._moved(vector) == vector:
+                return f"{name}[{address}]"
+        elif align < vector.width or space == "private":
             return None
+        vector = self._moved(vector)
         kind = pointer_name(pointer).replace(f" {type_name(element)} *", f" {type_name(vector)} *")
         return f"*({kind})({name} + ({address}))"
 
