@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from .errors import Error
+from .lowering.image_steps import checked_preprocess
 from .lowering.options import Options, checked_interface, resolve_target
 from .runtime import lifetimes
 from .runtime.files import is_saved
@@ -35,6 +36,7 @@ def lower(
     shapes: Mapping[str, Any] | None = None,
     layouts: Mapping[str, str] | None = None,
     outputs: Sequence[str] | None = None,
+    preprocess: Mapping[str, Any] | None = None,
     threads: int | None = None,
     disable: Iterable[str] = (),
 ) -> ModuleOp:
@@ -44,9 +46,11 @@ def lower(
     own, or cpu. The other options are those of ``compile``.
     """
     from .lowering import pipeline
+    from .lowering.preprocessing import preprocessed
     from .lowering.sources import open_source
 
-    module = open_source(source).build(*checked_interface(shapes, layouts, outputs))
+    opened = preprocessed(open_source(source), checked_preprocess(preprocess))
+    module = opened.build(*checked_interface(shapes, layouts, outputs))
     chosen = None if target is None else resolve_target(target)
     if cores := checked_threads(threads):
         chosen = (chosen or pipeline.target_for(module)).with_cores(cores)
@@ -66,6 +70,7 @@ def compile(
     shapes: Mapping[str, Any] | None = None,
     layouts: Mapping[str, str] | None = None,
     outputs: Sequence[str] | None = None,
+    preprocess: Mapping[str, Any] | None = None,
     threads: int | None = None,
     disable: Iterable[str] = (),
     target: Target | str | None = None,
@@ -76,12 +81,15 @@ def compile(
     inputs of each run. ``layouts`` pins values by name, and ``outputs`` names those to return.
     ``precision`` is f16 or bf16, ``disable`` holds any of fusion, layouts, sharing, chaining,
     vendor, tuning and cache, and ``target`` stands in for the device's own description.
+    ``preprocess`` gives inputs the steps that turn an image into them.
     """
     from .model import Model
     from .recipe import recipe_for
     from .runtime import devices
 
-    options = Options.checked(shapes, layouts, outputs, precision, disable, threads, target)
+    options = Options.checked(
+        shapes, layouts, outputs, precision, disable, threads, target, preprocess
+    )
     if is_saved(source):
         if options != Options(threads=options.threads):
             raise Error(f"{source} holds its options; only device, queue and threads can be given")

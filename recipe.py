@@ -39,11 +39,12 @@ class Recipe:
     files: ModelFiles
     options: Options
 
-    def open(self) -> Source:
+    def open(self, opened: Source | None = None) -> Source:
+        from .lowering.preprocessing import preprocessed
         from .lowering.sources import open_source
 
         self.files.require_unchanged()
-        return open_source(self.files)
+        return preprocessed(opened or open_source(self.files), self.options.preprocess)
 
     def program(self, queue: cl.CommandQueue, opened: Source | None = None) -> Program:
         """From the cache, or else compiled. ``opened`` saves reading the files."""
@@ -53,7 +54,7 @@ class Recipe:
         from .lowering.sources import ModuleSource
         from .specialiser import program_for
 
-        source, load = opened or self.open(), partial(self.load, queue)
+        source, load = self.open(opened), partial(self.load, queue)
         if isinstance(source, ModuleSource):
             made = load(partial(source.build, *self.options.interface))
         else:
@@ -84,7 +85,9 @@ class Recipe:
         from .lowering.sources import module_files
 
         files = module_files(self.open().build(*self.options.interface))
-        return Recipe(files, replace(self.options, shapes={}, layouts={}, outputs=None))
+        return Recipe(
+            files, replace(self.options, shapes={}, layouts={}, outputs=None, preprocess={})
+        )
 
 
 def recipe_for(source: object, options: Options) -> tuple[Recipe, Source | None]:

@@ -85,12 +85,13 @@ def box_ends(a: Scalar, b: Scalar, centred: bool) -> tuple[Scalar, Scalar]:
     return (a - b / 2, a + b / 2) if centred else (a.min(b), a.max(b))
 
 
-def box_overlap(a: Sequence[Scalar], b: Sequence[Scalar]) -> Scalar:
+def box_overlap(a: Sequence[Scalar], b: Sequence[Scalar], margin: float = 0) -> Scalar:
     """The IoU of two boxes, each its least corner and then its greatest."""
     height, width = (a[n + 2].min(b[n + 2]) - a[n].max(b[n]) for n in (0, 1))
-    areas = [(box[2] - box[0]) * (box[3] - box[1]) for box in (a, b)]
-    shared = height * width
-    return ((height > 0) & (width > 0)).select(shared / (areas[0] + areas[1] - shared), 0)
+    areas = [(box[2] - box[0] + margin) * (box[3] - box[1] + margin) for box in (a, b)]
+    shared = (height + margin) * (width + margin)
+    touch = (height >= 0) & (width >= 0) & (shared > 0)
+    return touch.select(shared / (areas[0] + areas[1] - shared), 0)
 
 
 class SelectionBuilder(ConformingBuilder, ScatterBuilder):
@@ -172,12 +173,15 @@ class SelectionBuilder(ConformingBuilder, ScatterBuilder):
         overlap: Operand = 0.0,
         least_score: Operand | None = None,
         centred: bool = False,
+        candidates: int | None = None,
+        margin: float = 0,
     ) -> Tensor:
         """An i64 row of batch, class and box for each kept box, the best of each class first.
 
         ``boxes`` are [batch, box, 4]: two opposite corners, or if ``centred`` the centre and the
         size. ``scores`` are [batch, class, box]. A class keeps at ``most`` so many boxes that
-        score above ``least_score``, none with an IoU above ``overlap`` with a better one.
+        score above ``least_score``, none with an IoU above ``overlap`` with a better one. Only its
+        best ``candidates`` take part. ``margin`` is added to the sides of boxes that touch.
         """
         if (boxes.rank, scores.rank) != (3, 3):
             raise Error(f"boxes and scores must have rank 3, and are {boxes} and {scores}")
@@ -188,6 +192,9 @@ class SelectionBuilder(ConformingBuilder, ScatterBuilder):
         most = self.convert(self.tensor(most, dtypes.i64), dtypes.i64)
         most = self.cast(self.reshape(most, ()).min(INDEX.limits[1]).max(0), INDEX)
         order, available = self._candidates(self.reshape(scores, (rows, number)), least_score)
+        if candidates is not None:
+            order = self.slice(order, 1, 0, expr.minimum(order.shape[1], candidates))
+            available = available.min(candidates)
 
         def corner(s: ScalarBuilder, row: Scalar, side: Scalar, place: Scalar) -> Scalar:
             box = [row / s.size(classes), s.load(1, [row, place])]
@@ -195,7 +202,7 @@ class SelectionBuilder(ConformingBuilder, ScatterBuilder):
             return (side < 2).select(*box_ends(a, b, centred))
 
         ranked = self.generate((rows, 4, order.shape[1]), wide, corner, [boxes, order], "suppress")
-        kept, counts = self._suppressed(ranked, available, most, overlap)
+        kept, counts = self._suppressed(ranked, available, most, overlap, margin)
         live = self._places(kept.shape, 1) < self.reshape(counts, (rows, 1))
         chosen = self._positions(live)
 
@@ -233,7 +240,7 @@ class SelectionBuilder(ConformingBuilder, ScatterBuilder):
         return self.generate(found.shape, INDEX, position, [found, order], "gather"), counts
 
     def _suppressed(
-        self, ranked: Tensor, available: Tensor, most: Tensor, overlap: Tensor
+        self, ranked: Tensor, available: Tensor, most: Tensor, overlap: Tensor, margin: float
     ) -> list[Tensor]:
         """For corners of [row, 4, place]: the places that each row keeps, and how many."""
         rows, _, number = ranked.shape
@@ -241,7 +248,7 @@ class SelectionBuilder(ConformingBuilder, ScatterBuilder):
 
         def clash(s: ScalarBuilder, row: Scalar, *places: Scalar) -> Scalar:
             a, b = ([s.load(0, [row, s.size(side), at]) for side in range(4)] for at in places)
-            return box_overlap(a, b) > s.load(1, []).max(0)
+            return box_overlap(a, b, margin) > s.load(1, []).max(0)
 
         def settle(step: Dim, kept: Tensor, counts: Tensor) -> Iteration:
             first = step * _BLOCK

@@ -92,7 +92,7 @@ class ImportedModel(ABC):
         _require_known("shapes", shapes, choices, described)
         given = {name: shape for name, shape in shapes.items() if name in declared}
         given = {name: s for name, s in given.items() if name not in symbols or not _is_size(s)}
-        bound = {name: _dimension(name, s) for name, s in shapes.items() if name not in given}
+        bound = {name: dimension(name, s) for name, s in shapes.items() if name not in given}
         explicit: dict[str, Dims] = {}
         conflicts: set[str] = set()
         for name, shape in given.items():
@@ -101,7 +101,7 @@ class ImportedModel(ABC):
             if _is_size(shape) or len(sizes) != len(labels):
                 raise Error(f"shapes gives {shape} for {name!r}, which has {len(labels)} axes")
             named = [label or f"{name}:{axis}" for axis, label in enumerate(labels)]
-            explicit[name] = tuple(map(_dimension, named, sizes))
+            explicit[name] = tuple(map(dimension, named, sizes))
             for label, size in zip(named, explicit[name]):
                 if (other := bound.setdefault(label, size)) != size:
                     # Exporters reuse names for sizes that differ, but a symbol has one range.
@@ -141,7 +141,7 @@ def _symbol(extent: Dim) -> str | None:
     return variable.name if variable else None
 
 
-def _dimension(name: str, size: object) -> Dim:
+def dimension(name: str, size: object) -> Dim:
     if isinstance(size, expr.Expr):
         return size
     if isinstance(size, range):

@@ -12,6 +12,7 @@ from typing import Any, cast
 from ..dialects.layout import Layout
 from ..errors import Error
 from ..runtime.target import Target, checked_threads, target_of
+from .image_steps import ImageSteps, checked_preprocess
 
 FEATURES = ("fusion", "layouts", "sharing", "chaining", "vendor", "tuning", "cache")
 PRECISIONS = ("f16", "bf16")
@@ -28,6 +29,7 @@ class Options:
     disable: tuple[str, ...] = ()
     threads: int | None = None
     target: Target | None = None
+    preprocess: Mapping[str, ImageSteps] = field(default_factory=dict[str, ImageSteps])
 
     @staticmethod
     def checked(
@@ -38,6 +40,7 @@ class Options:
         disable: Iterable[str],
         threads: object,
         target: object,
+        preprocess: object = None,
     ) -> Options:
         return Options(
             *checked_interface(shapes, layouts, outputs),
@@ -45,6 +48,7 @@ class Options:
             checked_features(disable),
             checked_threads(threads),
             None if target is None else resolve_target(target),
+            checked_preprocess(preprocess),
         )
 
     @property

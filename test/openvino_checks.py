@@ -108,6 +108,7 @@ class Case:
     edits: Mapping[str, str] = field(default_factory=dict)
     """Patterns to replace in the ``.xml`` once the plugin has run it, for what it cannot read."""
     tolerance: float = 1e-5
+    slow: bool = False
 
     def check(self, folder: Path, **options) -> clathe.Model:
         passed = {f"x{n}": x for n, x in enumerate(self.inputs) if isinstance(x, np.ndarray)}

@@ -64,6 +64,10 @@ def _open(
     results: Annotated[
         Texts, _option("--result", "NAME", "A value to return in place of the outputs.", "-r")
     ] = None,
+    preprocess: Annotated[
+        Texts,
+        _option("--preprocess", "[INPUT.]STEP=VALUE", "Take images: resize=linear, scale=255."),
+    ] = None,
     disable: Annotated[
         Texts,
         _option(
@@ -89,6 +93,7 @@ def _open(
         shapes=shapes or (),
         layouts=layouts or (),
         results=results or (),
+        preprocess=preprocess or (),
         disable=disable or (),
         threads=threads,
         seed=seed,

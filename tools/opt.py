@@ -21,13 +21,15 @@ from xdsl.xdsl_opt_main import xDSLOptMain
 from ..dialects.weights import stored_beside, unstored
 from ..errors import Error
 from ..lowering import pipeline
+from ..lowering.image_steps import checked_preprocess
 from ..lowering.options import resolve_target
+from ..lowering.preprocessing import preprocessed
 from ..lowering.sources import ModuleSource, open_source, parse_shapes
 from ..lowering.stages import STAGES
 from ..runtime.signature import Port
 from ..runtime.target import TARGETS
 from ..specialiser import free_dimensions
-from .options import parse_features, parse_layouts, whole_shapes
+from .options import parse_features, parse_layouts, parse_preprocess, whole_shapes
 from .terminal import is_stream, reporting_errors, writing
 
 
@@ -59,6 +61,7 @@ class ClatheOpt(xDSLOptMain):
             ("--shape", "NAME=SIZE", "batch=4, batch=1..8 or x=1x3x224x224"),
             ("--layout", "NAME=LAYOUT", "pin a value's layout, as in x=nhwc"),
             ("--result", "NAME", "a value to return in place of the outputs"),
+            ("--preprocess", "[INPUT.]STEP=VALUE", "take images: resize=linear, scale=255"),
             ("--disable", "FEATURE", ", ".join(pipeline.FEATURES)),
         ):
             group.add_argument(flag, action="append", default=[], metavar=metavar, help=description)
@@ -99,9 +102,10 @@ class ClatheOpt(xDSLOptMain):
                 source = open_source(args.input_file or chunk.read())
             else:
                 module = super().parse_chunk(chunk, file_extension, start_offset)
-                if module is None or not (shapes or layouts or args.result):
+                if module is None or not (shapes or layouts or args.result or args.preprocess):
                     return module
                 source = open_source(module)
+            source = preprocessed(source, checked_preprocess(parse_preprocess(args.preprocess)))
             if not isinstance(source, ModuleSource):
                 shapes = whole_shapes(source.inputs, shapes)
                 _require_sizes(source.inputs, shapes)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from ..errors import Error
@@ -18,6 +20,21 @@ def parse_layouts(entries: Iterable[str]) -> dict[str, str]:
             raise Error(f"{entry!r} is not a layout such as x=nhwc")
         layouts[name] = layout
     return layouts
+
+
+def parse_preprocess(entries: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """``resize=linear``, or with an input's name, ``x.mean=124,116,104``."""
+    steps: dict[str, dict[str, Any]] = {}
+    for entry in entries:
+        key, _, text = entry.rpartition("=")
+        name, _, step = key.rpartition(".")
+        if not step:
+            raise Error(f"{entry!r} is not a step such as resize=linear or x.mean=124,116,104")
+        value: Any = {"true": True, "false": False}.get(text.lower(), text)
+        with suppress(ValueError):
+            value = [int(n) if n.isdecimal() else float(n) for n in re.split("[,x]", text)]
+        steps.setdefault(name, {})[step] = value
+    return steps
 
 
 def parse_features(entries: Iterable[str]) -> tuple[str, ...]:

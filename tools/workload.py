@@ -15,8 +15,10 @@ from ..dialects.interpreter import port as port_of
 from ..dialects.layout import Layout
 from ..errors import Error
 from ..lowering import tuned
+from ..lowering.image_steps import checked_preprocess
 from ..lowering.options import Options as CompileOptions
 from ..lowering.pipeline import stage_of
+from ..lowering.preprocessing import example_sizes, preprocessed
 from ..lowering.sources import ModuleSource, open_source, parse_shapes
 from ..runtime import devices
 from ..runtime.dtypes import Array
@@ -26,7 +28,7 @@ from ..runtime.target import Target
 from ..saving import Saved
 from ..specialiser import free_dimensions
 from . import arrays
-from .options import parse_features, parse_layouts, symbols, whole_shapes
+from .options import parse_features, parse_layouts, parse_preprocess, symbols, whole_shapes
 from .terminal import note
 
 if TYPE_CHECKING:
@@ -44,6 +46,7 @@ class Options:
     shapes: Sequence[str] = ()
     layouts: Sequence[str] = ()
     results: Sequence[str] = ()
+    preprocess: Sequence[str] = ()
     disable: Sequence[str] = ()
     threads: int | None = None
     seed: int = 0
@@ -71,11 +74,13 @@ class Workload:
             source, options = recipe.open(), _with_saved(options, recipe.options)
             shapes, layouts = {**shapes, **recipe.options.shapes}, dict(recipe.options.layouts)
         else:
-            source = open_source(path)
+            steps = checked_preprocess(parse_preprocess(options.preprocess))
+            source = preprocessed(open_source(path), steps)
         is_module = isinstance(source, ModuleSource)
         declared = _ports(source.module) if is_module else source.inputs
         given = arrays.read_inputs(options.inputs, declared) if options.inputs else None
         shapes = dict(asked := whole_shapes(declared, shapes))
+        shapes |= example_sizes(source, shapes) if given is None else {}
         if given is not None and not is_module:
             shapes = _shapes_from(given, declared, shapes, layouts)
         if not is_module and (free := free_dimensions(declared, shapes)):
@@ -131,7 +136,10 @@ class Workload:
             model = self.compile()
         else:
             layouts, outputs = parse_layouts(self.options.layouts), self.options.results or None
-            model = self._compile(self.path, shapes=self.shapes, layouts=layouts, outputs=outputs)
+            steps = parse_preprocess(self.options.preprocess)
+            model = self._compile(
+                self.path, shapes=self.shapes, layouts=layouts, outputs=outputs, preprocess=steps
+            )
         model.prepare(self.inputs)
         return model
 
@@ -154,10 +162,14 @@ def _with_saved(options: Options, saved: CompileOptions) -> Options:
         options.compile_for,
         options.layouts,
         options.results,
+        options.preprocess,
         options.disable,
     )
     if any(fixed):
-        raise Error("a .clathe file holds its precision, target, layouts, results and features")
+        raise Error(
+            "a .clathe file holds its precision, target, layouts, results, features and "
+            "preprocessing"
+        )
     return replace(
         options,
         precision=saved.precision,

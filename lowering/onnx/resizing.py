@@ -2,34 +2,13 @@
 
 from __future__ import annotations
 
-import math
-from fractions import Fraction
-
-import numpy as np
-
 from ...dialects.builder import Tensor, positive_axis
 from ...dialects.layers import Builder
-from ...errors import Error, UnsupportedError
+from ...errors import UnsupportedError
 from ...runtime import expr
 from ...runtime.expr import Dim
+from ..operators.resizing import scaled_extent
 from .node import Node, converts
-
-_MOST_SIZES_TRIED = 1 << 20
-
-
-def _scaled(extent: Dim, scale: float) -> Dim:
-    """``floor(extent * scale)``, with the product rounded to f32 as ONNX's shape inference does."""
-    if not 0 < scale < math.inf:
-        raise Error(f"a scale must be positive, not {scale}")
-    if isinstance(extent, int):
-        return int(np.float32(extent) * np.float32(scale))
-    ratio = Fraction(scale).limit_denominator(1000)
-    if ratio != scale:
-        sizes = np.arange(extent.lo, min(extent.hi, extent.lo + _MOST_SIZES_TRIED) + 1)
-        rounded = np.floor(sizes.astype(np.float32) * np.float32(scale))
-        if sizes[-1] != extent.hi or any(rounded != sizes * ratio.numerator // ratio.denominator):
-            raise UnsupportedError(f"scaling by {scale} needs a fixed size for {extent}")
-    return extent * ratio.numerator // ratio.denominator
 
 
 def _axes(node: Node) -> list[int]:
@@ -42,7 +21,7 @@ def _target(node: Node) -> tuple[list[Dim], list[float] | None]:
     shape, scales = list(old), [1.0] * len(old)
     if given := node.setting("scales", 2 if node.opset >= 11 and node.kind == "Resize" else 1):
         for axis, scale in zip(axes, given, strict=True):
-            shape[axis], scales[axis] = _scaled(old[axis], scale), scale
+            shape[axis], scales[axis] = scaled_extent(old[axis], scale), scale
         return shape, scales
     for axis, size in zip(axes, node.dims(3), strict=True):
         shape[axis] = size

@@ -66,14 +66,9 @@ def _through_floats(b: Builder, x: Tensor, function: Callable[[Scalar], Scalar])
     """Functions such as Sqrt take integers too, and round their result to the nearest."""
 
     def body(a: Scalar) -> Scalar:
-        return _round_away(function(a.to(dtypes.f32))).to(a.dtype)
+        return arithmetic.round_away(function(a.to(dtypes.f32))).to(a.dtype)
 
     return b.map(function if x.dtype.is_float else body, x)
-
-
-def _round_away(x: Scalar) -> Scalar:
-    whole = x.apply("trunc")
-    return (abs(x - whole) >= 0.5).select((x < 0).select(whole - 1, whole + 1), whole)
 
 
 @converts(*_UNARY)
@@ -88,7 +83,7 @@ def unary(b: Builder, node: Node) -> Tensor:
 def rounding(b: Builder, node: Node) -> Tensor:
     mode = node.choice("mode", ("half_to_even", "half_away_from_zero"), "half_to_even")
     away = mode != "half_to_even" and node[0].dtype.is_float
-    return b.map(_round_away, node[0]) if away else node[0].apply("round")
+    return b.map(arithmetic.round_away, node[0]) if away else node[0].apply("round")
 
 
 @converts("Sign")

@@ -29,12 +29,13 @@ class OpenVinoModel(ImportedModel):
 
     def __init__(self, files: ModelFiles) -> None:
         self._network = network = read_network(files)
-        weights = Weights(files)
+        # The bits of these weights are the one exception to the order of u1.
+        weights, signs = Weights(files), set(network.feeding("BinaryConvolution", 1))
         self._constants: dict[Layer, Array] = {}
         for layer in network.walk():
             if layer.kind == "Constant":
                 with blamed_on(str(layer)):
-                    self._constants[layer] = weights.read(layer)
+                    self._constants[layer] = weights.read(layer, low_bit_first=layer in signs)
         self._named: dict[str, Value] = {}
         for layer in network.layers.values():
             self._named |= {_layer_name(layer, value): value for value in layer.values}

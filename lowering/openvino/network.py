@@ -85,6 +85,14 @@ class Network:
         order = [layer for layer in self.order if layer.id in needed]
         return Network({layer.id: layer for layer in order}, order)
 
+    def feeding(self, kind: str, position: int) -> Iterator[Layer]:
+        """The layers behind one input of all layers of a kind, those of bodies included."""
+        for layer in self.layers.values():
+            if layer.kind == kind and position < len(layer.inputs):
+                yield self.layers[layer.inputs[position][0]]
+            for body in layer.bodies.values():
+                yield from body.feeding(kind, position)
+
     def walk(self) -> Iterator[Layer]:
         for layer in self.layers.values():
             yield layer

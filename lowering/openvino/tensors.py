@@ -62,14 +62,15 @@ class Weights:
     def __init__(self, files: ModelFiles) -> None:
         self._files, self._path = files, files.bin_name
 
-    def read(self, layer: Layer) -> Array:
+    def read(self, layer: Layer, low_bit_first: bool = False) -> Array:
         bounds = declared_shape(layer)
         if bounds is None or any(least != greatest for least, greatest in bounds):
             raise Error("a constant needs a fixed shape")
         shape = tuple(size for size, _ in bounds)
         count, name = math.prod(shape), _type_name(declared_type(layer))
         if name == "u1":
-            array = np.unpackbits(self._span(layer, -(-count // 8)), count=count)
+            order = "little" if low_bit_first else "big"
+            array = np.unpackbits(self._span(layer, -(-count // 8)), count=count, bitorder=order)
         elif name in dtypes.BY_NAME and dtypes.BY_NAME[name].per_byte > 1:
             dtype = dtypes.BY_NAME[name]
             array = dtypes.unpack_bits(self._span(layer, -(-count // dtype.per_byte)), dtype, count)

@@ -23,6 +23,12 @@ def sign(b: Builder, x: Tensor) -> Tensor:
     return b.map(body, x)
 
 
+def round_away(x: Scalar) -> Scalar:
+    """To the nearest whole number, with ties away from zero."""
+    whole = x.apply("trunc")
+    return (abs(x - whole) >= 0.5).select((x < 0).select(whole - 1, whole + 1), whole)
+
+
 def power(b: Builder, base: Tensor, exponent: Tensor) -> Tensor:
     """Whole powers of integers are exact, and wrap as products do."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ...dialects.builder import Tensor
@@ -11,6 +11,7 @@ from ...dialects.layers import Builder
 from ...dialects.scalar import INDEX, Scalar, ScalarBuilder
 from ...errors import Error
 from ...runtime.expr import Dim
+from .arithmetic import round_away
 from .sampling import Taps, clamped, pixel_at, taps_at
 
 
@@ -52,10 +53,12 @@ def roi_align(
     samples: int,
     mode: str,
     centred: bool,
+    chosen: Tensor | None = None,
 ) -> Tensor:
     """``samples`` by ``samples`` bilinear samples in each bin, or about one a pixel if it is 0.
 
     ``mode`` is ``avg``, ``max``, or ``max_corner``, which takes a sample's four terms one by one.
+    With flags in ``chosen``, the other boxes are skipped, and their ``avg`` is 0.
     """
     if mode not in ("avg", "max", "max_corner"):
         raise Error(f"{mode!r} is not a way to pool")
@@ -89,6 +92,8 @@ def roi_align(
                 return so_far
             axis = axes[len(taps)]
             first, limit = (0, None) if samples > 0 else axis.near_image()
+            if chosen is not None and not taps:
+                limit = s.load(4, [region]).select(s.size(samples) if limit is None else limit, 0)
 
             def step(sample: Scalar, so_far: Scalar) -> list[Scalar]:
                 return [visit([*taps, axis.taps(sample.to(so_far.dtype) + first)], so_far)]
@@ -102,48 +107,76 @@ def roi_align(
         return ((axes[0].count > 0) & (axes[1].count > 0)).select(pooled, 0)
 
     operands = [x, boxes, images, b.arange(x.shape[0], INDEX)]
+    operands += [] if chosen is None else [chosen]
     return b.generate((boxes.shape[0], x.shape[1], *bins), x.dtype, body, operands, "roi_align")
 
 
 def roi_max_pool(b: Builder, x: Tensor, boxes: Tensor, bins: Sequence[int], scale: float) -> Tensor:
-    """The greatest of the whole pixels in each bin, or 0. A box starts with its image's number."""
+    """With the bins of Caffe, which rounding may widen by a pixel."""
+
+    def edges(first: Scalar, last: Scalar, cell: Scalar, count: int) -> tuple[Scalar, Scalar]:
+        start = round_away(first * scale)
+        length = (round_away(last * scale) - start + 1).max(1) / count
+        return start + (cell * length).apply("floor"), start + ((cell + 1) * length).apply("ceil")
+
+    return pool_pixels(b, x, boxes, bins, edges, "max")
+
+
+def pool_pixels(
+    b: Builder,
+    x: Tensor,
+    boxes: Tensor,
+    bins: Sequence[int],
+    edges: Callable[[Scalar, Scalar, Scalar, int], tuple[Scalar, Scalar]],
+    kind: str,
+    sensitive: bool = False,
+) -> Tensor:
+    """The ``max`` or ``mean`` of the whole pixels in each bin, or 0.
+
+    A box starts with its image's number. From its two ends on an axis, a bin and the number of
+    bins, ``edges`` gives the bin's first pixel and the one past its last. If ``sensitive``, each
+    bin has channels of its own.
+    """
     _require_boxes(x, boxes, 5, bins)
     space = x.shape[2:]
+    planes = b.reshape(x, (x.shape[0], -1, *bins, *space)) if sensitive else x
 
     def body(s: ScalarBuilder, region: Scalar, channel: Scalar, *cell: Scalar) -> Scalar:
-        number = s.load(1, [region, s.size(0)])
-        number = (number > -1).select(number.min(s.size(x.shape[0], number.dtype)), -1).to(INDEX)
-        image = s.load(2, [number], checked=True)
+        outer = [image_of(region, x), channel, *cell][: planes.rank - 2]
 
         def span(axis: int) -> tuple[Scalar, Scalar]:
-            start, last = (
-                _round_away(s.load(1, [region, s.size(corner - axis)]) * scale) for corner in (2, 4)
-            )
-            kind = start.dtype
-            length, place = (last - start + 1).max(1) / bins[axis], cell[axis].to(kind)
-            edges = (place * length).apply("floor"), ((place + 1) * length).apply("ceil")
-            first, end = (clamped(e + start, s.size(space[axis], kind)).to(INDEX) for e in edges)
+            start, last = (s.load(1, [region, s.size(corner - axis)]) for corner in (2, 4))
+            pair = edges(start, last, cell[axis].to(start.dtype), bins[axis])
+            first, end = (clamped(e, s.size(space[axis], start.dtype)).to(INDEX) for e in pair)
             return first, end - first
 
         (top, rows), (left, columns) = span(0), span(1)
 
         def row(y: Scalar, so_far: Scalar) -> list[Scalar]:
             def column(x: Scalar, so_far: Scalar) -> list[Scalar]:
-                return [so_far.max(s.load(0, [image, channel, top + y, left + x]))]
+                pixel = s.load(0, [*outer, top + y, left + x])
+                return [so_far.max(pixel) if kind == "max" else so_far + pixel]
 
             return s.repeat(space[1], [so_far], column, columns)
 
-        (greatest,) = s.repeat(space[0], [s.constant(-math.inf, x.dtype)], row, rows)
-        return ((rows > 0) & (columns > 0)).select(greatest, 0)
+        initial = s.constant(-math.inf if kind == "max" else 0, x.dtype)
+        (pooled,) = s.repeat(space[0], [initial], row, rows)
+        pooled = pooled if kind == "max" else pooled / (rows * columns).to(pooled.dtype)
+        return ((rows > 0) & (columns > 0)).select(pooled, 0)
 
-    operands = [x, boxes, b.arange(x.shape[0], INDEX)]
-    return b.generate((boxes.shape[0], x.shape[1], *bins), x.dtype, body, operands, "roi_pool")
+    shape = (boxes.shape[0], planes.shape[1], *bins)
+    return b.generate(
+        shape, x.dtype, body, [planes, boxes, b.arange(x.shape[0], INDEX)], "roi_pool"
+    )
 
 
-def _round_away(x: Scalar) -> Scalar:
-    """With ties away from zero."""
-    whole = x.apply("trunc")
-    return whole + ((x - whole) * 2).apply("trunc")
+def image_of(region: Scalar, x: Tensor) -> Scalar:
+    """The checked number at the start of a box. The boxes are operand 1, and operand 2 counts the
+    images of ``x``."""
+    s = region.builder
+    number = s.load(1, [region, s.size(0)])
+    number = (number > -1).select(number.min(s.size(x.shape[0], number.dtype)), -1).to(INDEX)
+    return s.load(2, [number], checked=True)
 
 
 def _require_boxes(x: Tensor, boxes: Tensor, width: int, bins: Sequence[int]) -> None:

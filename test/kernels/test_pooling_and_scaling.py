@@ -19,15 +19,16 @@ from clathe.tools.testing import TestCase, assert_close
 from device_checks import normal
 
 SHAPE = (2, 5, 7, 10)
-LAYOUTS = ("nchw", "nhwc", "nChw4c", "nChw16c")
+LAYOUTS = ("nchw", "nhwc", "nChw16c", "nChw4c")
 QUANTISED = {"qu8": ((0.05, 120), (0.03, 90)), "qi8": ((0.04, -7), (0.06, 20))}
 """The scale and the zero point of the input, and those of the result."""
 
 
 def settings(types):
     """By default three types run, each in one layout."""
+    marks = [pytest.mark.slow] * 3 + [pytest.mark.exhaustive]
     return [
-        pytest.param(name, layout, marks=() if i == j < 3 else pytest.mark.slow)
+        pytest.param(name, layout, marks=() if i == j < 3 else marks[j])
         for (i, name), (j, layout) in itertools.product(enumerate(types), enumerate(LAYOUTS))
     ]
 

@@ -9,9 +9,10 @@ import pytest
 
 FILES = sorted(Path(__file__).parents[1].glob("openvino_*_cases.py"))
 CASES = [case for file in FILES for case in import_module(file.stem).CASES]
+MARKED = [pytest.param(case, marks=[pytest.mark.slow] * case.slow) for case in CASES]
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.name}_")
+@pytest.mark.parametrize("case", MARKED, ids=lambda case: f"{case.name}_")
 def test_operator_matches(case, tmp_path, device):
     case.check(tmp_path, device=device)
 
