@@ -17,7 +17,16 @@ def test_detect_motion(device):
 @pytest.mark.device
 @pytest.mark.parametrize(
     "page",
-    ["applications", "architecture", "saving", "control-flow", "layouts", "python", "testing"],
+    [
+        "applications",
+        "architecture",
+        "saving",
+        "control-flow",
+        "images",
+        "layouts",
+        "python",
+        "testing",
+    ],
 )
 def test_the_code_of_a_page_runs(page, tmp_path):
     text = (CHECKOUT / "docs" / f"{page}.md").read_text()

@@ -68,7 +68,7 @@ def shorter_side_8(x):
 @pytest.mark.parametrize(
     ("steps", "shapes", "define"),
     [
-        (STEPS, [(2, 17, 9, 3), (2, 1, 1, 3), (2, 4, 301, 3)], usual),
+        (STEPS, [(2, 17, 9, 3), (2, 1, 1, 3), (2, 4, 31, 3)], usual),
         ({"scale": 255}, [(2, 6, 5, 3)], lambda x: planes(x) / 255),
         (
             {
@@ -174,7 +174,7 @@ def test_the_commands(device, tmp_path):
         ({"preprocess": {"antialias": True}}, "need resize"),
         ({"preprocess": {"resize": "area", "shorter_side": 4}}, "does not cover"),
         ({"preprocess": {"crop": (2, 0, 6, 5)}, "shapes": {"x:height": 7}}, r"needs \[8, 5\]"),
-        ({"preprocess": {"scale": 2}, "shapes": {"x": (2, 7, 5, 3)}}, "does not give"),
+        ({"preprocess": {"scale": 2}, "shapes": {"x": (7, 5, 3)}}, "which has 4 axes"),
         ({"preprocess": {"scale": 2}, "layouts": {"x": "nhwc"}}, "not in layouts"),
     ],
 )
