@@ -3,7 +3,7 @@
 One walk in order decides the results of each group, and views and concats follow. These stay f32:
 
 - inputs, outputs and state, and whatever an output or a new state is a view or a concat of;
-- what is computed from a finite constant beyond the 16-bit range, such as a mask of -3.4e38, up to
+- what is computed from a finite constant beyond the range of f16, such as a mask of -1e9, up to
   an op whose result is bounded: a softmax, a norm, or an attention that takes it as its bias;
 - what maps and ``nn.generate`` compute from no activation, such as masks and positions;
 - the results of a reduction, unless only contractions read them, and those of a scatter that
@@ -29,7 +29,7 @@ from ..dialects import nn
 from ..dialects.algebra import constant_of
 from ..dialects.attributes import TextAttr
 from ..errors import Error
-from ..runtime.dtypes import BY_NAME, Array, DType, f32
+from ..runtime.dtypes import BY_NAME, Array, DType, f16, f32
 from .patterns import ops_of, producer, readers
 from .rewriting import GraphPass, erase, insert_before, is_dead
 
@@ -53,7 +53,8 @@ class LowerPrecision(GraphPass):
 class _Narrowing:
     def __init__(self, graph: nn.GraphOp, narrow: DType) -> None:
         self._graph, self._narrow = graph, narrow
-        self._limit = narrow.limits[1]
+        # bf16 could hold more, but beside such a value its 8 bits keep nothing of a small one.
+        self._limit = f16.limits[1]
         self._external = _external_values(graph)
         self._supplied: set[SSAValue] = set(graph.body.block.args)
         """The inputs and the state, and views and concats of them."""
