@@ -9,6 +9,7 @@ from operator import add, mul
 from xdsl.ir import SSAValue
 
 from ...dialects import nn, ocl
+from ...errors import Error
 from ...runtime import expr
 from ...runtime.dtypes import f32
 from ...runtime.expr import Dim, Dims
@@ -79,6 +80,8 @@ class _Kernel:
         assert dtype is not None
         self._dtype = dtype
         warps, self._slices, self._span = map(job.setting, ("warps", "slices", "keys"))
+        if self._span % 16 or self._span > 128 or warps * self._slices > 16:
+            raise Error("a schedule of attention needs keys in 16s up to 128, and at most 16 warps")
         self._heads = heads = Heads(job, 32 * warps * self._slices, 16 * warps)
         self._k = k = heads.body.k
         self._warp, self._slice, self._lane = (

@@ -28,6 +28,7 @@ from .generator import Choice, Job
 from .patches import Patches
 from .primitives import GroupMatrices, Primitive, RegisterTiles, Step, WarpMatrices
 from .product import Contraction, Product, tensor_core_type
+from .schedule_checks import require_tiling
 from .staging import Stager
 
 _PRELOADED_VECTORS = 4
@@ -73,7 +74,7 @@ class TiledContraction(Contraction):
         return float(gpu_schedules.estimate(unit, target, workload(group, target), schedule))
 
     def generate(self, job: Job) -> None:
-        _Kernel(job, self._primitive, _operand_types(job.group, job.target)).build()
+        _Kernel(job, self.name, self._primitive, _operand_types(job.group, job.target)).build()
 
     def _best(self, group: nn.Group, target: Target) -> tuple[float, gpu_schedules.Schedule]:
         return gpu_schedules.best(self.name, target, workload(group, target))
@@ -127,11 +128,14 @@ CONTRACTIONS = (
 
 
 class _Kernel:
-    def __init__(self, job: Job, primitive: type[Primitive], types: tuple[DType, DType]) -> None:
+    def __init__(
+        self, job: Job, name: str, primitive: type[Primitive], types: tuple[DType, DType]
+    ) -> None:
         self._product = product = Product.of(job.group.anchor, rounded=True)
         self._tile = tile = gpu_schedules.Schedule(
             *(job.setting(f.name, f.default == 0) for f in fields(gpu_schedules.Schedule))
         )
+        require_tiling(name, tile, expr.upper(product.depth), types[0].size)
         self._patches = patches = Patches.of(product) if tile.patches else None
         if tile.patches and (not patches or product.depths[-1] % tile.depth != 0):
             raise Error(f"this {job.group.kind} cannot be read in patches of {tile.depth} channels")

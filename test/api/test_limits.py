@@ -1,10 +1,14 @@
 """A model past a limit is refused, with the size that it needs."""
 
+import re
+
 import clathe
 import numpy as np
 import onnx
 import pytest
 from clathe.dialects import limits
+from clathe.lowering.kernels import gpu_schedules
+from clathe.lowering.kernels.schedule_checks import require_tiling
 from onnx import helper
 from saved_models import SOURCES
 from small_models import CHECKOUT, convnet, difference, parsed
@@ -102,6 +106,32 @@ def test_a_string_that_never_ends_is_refused(tmp_path):
     (tmp_path / "open.mlir").write_text('nn.graph inputs=["' + "x" * 200)
     with pytest.raises(clathe.Error, match="closing string"):
         clathe.lower(tmp_path / "open.mlir", to="import")
+
+
+@pytest.mark.parametrize(
+    ("target", "setting", "value"),
+    [
+        *(("cpu", "width", 3), ("cpu", "rows", 2**31), ("cpu", "sm", 80), ("cpu", "lanes", 5)),
+        *(("gpu", name, 3) for name in ("rows", "columns", "depth", "down", "slices")),
+        *(("gpu", "stages", 1), ("gpu", "stages", 1000)),
+    ],
+)
+def test_a_schedule_or_target_without_a_kernel_is_refused(target, setting, value, tmp_path):
+    graph = "g (float[20, 900] x, float[900, 40] w) => (float[20, 40] y) { y = MatMul (x, w) }"
+    described = (
+        clathe.Target("cpu", 3, 8, 16, 1 << 19, 100, 60, 3000) if target == "cpu" else target
+    )
+    text = str(clathe.lower(parsed(graph), to="layout", target=described))
+    (tmp_path / "m.mlir").write_text(re.sub(rf"\b{setting} = \d+", f"{setting} = {value}", text))
+    with pytest.raises(clathe.Error, match=r"schedule of|does not describe a target"):
+        clathe.lower(tmp_path / "m.mlir", to="kernel")
+
+
+@pytest.mark.parametrize("primitive", gpu_schedules.UNITS)
+def test_every_schedule_that_can_be_chosen_is_accepted(primitive):
+    table = gpu_schedules._table(primitive)
+    for schedule in map(table.at, range(len(table.rows))):
+        require_tiling(primitive, schedule, 10_000, 2)
 
 
 def test_the_docs_state_each_limit():
