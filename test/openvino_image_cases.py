@@ -97,6 +97,7 @@ def signs_of_three(x):
 
 
 BINARY = [
+    *(case("FakeQuantize-1", IMAGE, -0.5, 1.25, -1.0, 2.0, levels=n) for n in (2, 7)),
     # The plugin needs whole bytes of channels.
     binary((4, 3, 1, 1), signs_of_three, auto_pad="valid"),
     *(binary((16, 40, 3, 3), pad_value=value) for value in (-1.0, 0.0, 1.0)),

@@ -27,11 +27,13 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ..dialects import nn
 from ..dialects.algebra import constant_of
-from ..dialects.attributes import TextAttr
+from ..dialects.attributes import BlobAttr, TextAttr
+from ..dialects.weights import Blob
 from ..errors import Error
-from ..runtime.dtypes import BY_NAME, Array, DType, f16, f32
+from ..runtime.dtypes import BY_NAME, Array, DType, bf16, f16, f32
 from .patterns import ops_of, producer, readers
 from .rewriting import GraphPass, erase, insert_before, is_dead
+from .rounding import balanced_bf16
 
 _SMALLEST_TABLE = 1 << 14
 
@@ -96,6 +98,8 @@ class _Narrowing:
             if isinstance(weights, BlockArgument):
                 value = op.operands[weights.index]
                 if _constant_chain(value) and self._fits(value):
+                    if isinstance(anchor, nn.ConvOp) and weights is anchor.weights:
+                        self._round_in_balance(value)
                     op.operands[weights.index] = self._convert(value, self._narrow, op)
         for argument, operand in zip(group.arguments, op.operands):
             argument = nn.retype(argument, nn.info(operand))
@@ -121,6 +125,15 @@ class _Narrowing:
                 continue
             if group.results.count(inner) == 1 and self._store_narrow(result):
                 nn.retype(inner, nn.info(op.results[position]))
+
+    def _round_in_balance(self, value: SSAValue) -> None:
+        """f16 is fine enough to do without, and keeps its weights mapped from their file."""
+        op = producer(value, nn.ConstantOp)
+        if op and op.array.size and self._narrow is bf16 and (value, bf16) not in self._converted:
+            twin = op.clone()
+            twin.data = BlobAttr(Blob(balanced_bf16(op.array)))
+            Rewriter.insert_op(twin, InsertPoint.after(op))
+            self._converted[value, bf16] = nn.retype(twin.value, op.info.with_dtype(bf16))
 
     def _is_activation(self, value: SSAValue) -> bool:
         dtype = nn.info(value).dtype

@@ -2,12 +2,15 @@
 
 import clathe
 import numpy as np
+import openvino as ov
 import pytest
 from clathe.dialects import nn
 from clathe.dialects.interpreter import Interpreter
 from clathe.tools.testing import TestCase, assert_close
 from device_checks import normal, options_for
 from numpy.lib.stride_tricks import sliding_window_view
+from openvino_checks import assert_matches, operator, parameter, plugin, save
+from openvino_image_cases import binary_convolution
 
 CASES = [
     ((2, 64, 5, 4), (16, 3, 3), {"pads": 1, "fill": -1}),
@@ -65,6 +68,23 @@ def test_layers_fuse_with_what_follows_and_pass_bytes(device):
         case.add_input(x.transpose(0, 2, 3, 1)).add_expected_output(plain(inner, second) / 2).run(0)
     nodes = [(n["implementation"], n["precision"]) for n in case.model.report()["nodes"]]
     assert nodes == [("popcount", "bool"), ("popcount", "f32")]
+
+
+def test_binary_convolution_and_fake_quantize_are_one_node(device, tmp_path):
+    y = x = parameter("x", (1, 32, 6, 6))
+    for number, shape in enumerate([(16, 32, 3, 3), (8, 16, 3, 3)]):
+        y = binary_convolution(y, normal(*shape), pad_value=-1.0)
+        y.friendly_name = f"conv{number}"
+        y.input_value(0).node.friendly_name = f"binarise{number}"
+    limits = normal(1, 8, 1, 1)
+    y = operator("FakeQuantize-1", y, limits - 20, limits + 20, 0.0, 6.0, levels=4)
+    y.friendly_name = "quantise"
+    path, inputs = save(ov.Model([y], [x]), tmp_path), {"x": normal(1, 32, 6, 6)}
+    model = clathe.compile(path, device=device)
+    assert_matches(model.run(inputs), plugin(path)(inputs))
+    names = [node["original_names"] for node in model.report()["nodes"]]
+    assert len(names) <= 3
+    assert {"conv0", "binarise1"} <= set(names[-2]) and {"conv1", "quantise"} <= set(names[-1])
 
 
 def test_weights_that_do_not_fit_are_refused():
