@@ -14,7 +14,7 @@ import argparse
 import shutil
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -98,6 +98,14 @@ def generated(run: Run, inputs: Arrays) -> Arrays:
     return {"scores": np.stack(scores), "tokens": np.array(chosen)}
 
 
+def detections(run: Run, inputs: Arrays) -> Arrays:
+    """By label and place, since rounding decides the order of scores that are nearly equal."""
+    results = run(inputs)
+    boxes, _, labels = results.values()
+    order = np.lexsort((boxes.sum(1), labels))
+    return {name: values[order] for name, values in results.items()}
+
+
 def prompt(seed: int) -> Arrays:
     from tokenizers import Tokenizer
 
@@ -115,7 +123,7 @@ ARCHITECTURES = {
     "swin": images("swin_tiny_patch4_window7_224", dynamo=False),
     "unet": images("unet", dynamo=False),
     "deeplab": exported(exports.deeplab, photograph, dynamo=True),
-    "ssdlite": exported(exports.ssdlite, photograph, dynamo=False),
+    "ssdlite": replace(exported(exports.ssdlite, photograph, dynamo=False), use=detections),
     "minilm": Architecture(minilm, partial(models.inputs, "minilm", 2)),
     "t5-encoder": exported(exports.t5_encoder, tokens, dynamo=False),
     "llama": exported(exports.llama, tokens, dynamo=True),

@@ -134,6 +134,9 @@ class _Exporter:
                 "peak_live_bytes": program.peak_live_bytes.data,
                 "buffers": _buffers(ops, nodes, self._starts),
             },
+            shrinking=[
+                (op.label.data, n) for op in nodes for n in op.shape.data if expr.lower(n) < 0
+            ],
         )
 
     def _ports(self, kind: type[buf.InputOp | buf.OutputOp]) -> list[Port]:

@@ -95,3 +95,5 @@ class Plan:
     """The most cores that a launch takes, if that is limited."""
     flow: Flow | None = None
     """Where the model has control flow, what runs in the place of ``launches``."""
+    shrinking: Sequence[tuple[str, Dim]] = ()
+    """Nodes with a size that small inputs make negative, as when a window does not fit in them."""

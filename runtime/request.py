@@ -17,7 +17,7 @@ from ..errors import Error
 from .dtypes import raw_bytes
 from .executable import Binding, Executable
 from .plan import ALIGNMENT, Node
-from .signature import Port, as_array, bind_sizes
+from .signature import Port, as_array, bind_sizes, require_large_enough
 from .uploads import Uploader
 
 Watcher: TypeAlias = Callable[[Node, list[cl.Event]], None]
@@ -82,7 +82,9 @@ class Request:
         ]
         shapes = [array.shape for array in arrays]
         if shapes != self._shapes:
-            self._sizes = bind_sizes(plan.inputs, shapes)
+            sizes = bind_sizes(plan.inputs, shapes)
+            require_large_enough(plan.shrinking, sizes)
+            self._sizes = sizes
             self._output_shapes = [port.shape_at(self._sizes) for port in plan.outputs]
             self._shapes = shapes
         results = self._results(out, on_device)

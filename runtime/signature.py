@@ -11,7 +11,7 @@ import numpy as np
 from ..errors import Error
 from . import expr
 from .dtypes import Array, DType
-from .expr import Dims
+from .expr import Dim, Dims
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,15 @@ def bind_sizes(ports: Sequence[Port], shapes: Sequence[tuple[int, ...]]) -> dict
                 f"{list(port.shape)}{filled}"
             )
     return sizes
+
+
+def require_large_enough(extents: Sequence[tuple[str, Dim]], sizes: Mapping[str, int]) -> None:
+    for node, extent in extents:
+        if (size := expr.evaluate(extent, sizes)) < 0:
+            raise Error(
+                f"the inputs are too small for node {node!r}: with {dict(sizes)}, its size "
+                f"{extent} is {size}"
+            )
 
 
 def bind_inputs(

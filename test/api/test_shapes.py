@@ -45,6 +45,17 @@ def test_a_range_is_compiled_once(shapes, device):
         model(noise(4, 3, 2, 5))
 
 
+def test_a_size_in_the_range_that_is_too_small_for_a_window(device):
+    graph = """g (float[1, 1, n] x) => (float[1, 1, m] y) {
+        narrow = Conv (x, w)
+        y = Conv <pads = [4, 4]> (narrow, w)
+    }"""
+    model = clathe.compile(parsed(graph, w=noise(1, 1, 5)), device=device, shapes={"n": range(9)})
+    with pytest.raises(clathe.Error, match="too small for node 'narrow'"):
+        model(noise(1, 1, 2))
+    assert model(noise(1, 1, 5)).shape == (1, 1, 5)
+
+
 def test_free_dimensions_follow_the_inputs(device):
     model = clathe.compile(FREE, device=device)
     assert described(model.inputs) == ["x: f32[n, 3, h, w]"]
