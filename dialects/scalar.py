@@ -269,13 +269,20 @@ class ScalarBuilder:
         if dtype.compute is dtype:
             return scalar.to(dtype)
         if dtype.is_float:
-            wide = scalar if scalar.dtype.is_float else scalar.to(dtypes.f32)
+            wide = self._to_odd(scalar) if scalar.dtype is dtypes.f64 else scalar.to(dtypes.f32)
             return self._cast(arith.TruncFOp, wide, dtype)
         if scalar.dtype.is_float:
             # ONNX leaves a float beyond the range undefined, and ml_dtypes gives zero.
             least, greatest = dtype.limits
             scalar = ((scalar > least - 1) & (scalar < greatest + 1)).select(scalar, 0)
         return self._cast(arith.TruncIOp, scalar.to(dtype.compute), dtype)
+
+    def _to_odd(self, x: Scalar) -> Scalar:
+        """An f64 as an f32 whose last bit tells if it is inexact, so it can be rounded again."""
+        near = x.to(dtypes.f32)
+        back, bits = near.to(dtypes.f64), self.bitcast(near, dtypes.f32, dtypes.u32)
+        odd = self.bitcast((abs(back) > abs(x)).select(bits - 1, bits) | 1, dtypes.u32, dtypes.f32)
+        return ((back < x) | (back > x)).select(odd, near)
 
     def _cast(self, kind: Callable[..., Operation], scalar: Scalar, dtype: DType) -> Scalar:
         return self._add(kind(scalar.value, scalar_type(dtype)), dtype)

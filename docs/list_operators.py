@@ -35,12 +35,14 @@ These work as far as their definition stays within the limits below.
 
 ## Limits
 
-- Element types are bool, f16, bf16, f32, f64, and signed and unsigned integers of 8 to 64 bits.
-  There are no strings, or 4-bit and 8-bit floats.
+- Every [element type](numbers.md) is supported, except strings and complex numbers.
 - An input that decides a shape, such as the target of `Reshape` or the bounds of `Slice`, may
   be computed from data. [Control flow](control-flow.md) has the limits of that, of `If`, `Loop` and
   `Scan`, and of sequences and optionals.
-- `RoiAlign` needs a `sampling_ratio`, and `Dropout` does not drop at random.
+- `DequantizePacked` lacks the formats with codebooks: `iq1_*`, `iq2_*` and `iq3_*`.
+- `TreeEnsemble` has no probit transform.
+- `com.microsoft.Attention` has no rotary embedding, and neither it nor `MultiHeadAttention` writes
+  its cache in place.
 
 ## Adding one
 

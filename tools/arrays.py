@@ -81,10 +81,11 @@ def _load(path: Path) -> Array | dict[str, Array]:
 
 def write_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
     """``numpy.savez`` takes names as keywords, and so cannot store one called ``file``."""
-    # The format has no bf16, and f32 holds it exactly.
+    # The format has only NumPy's own types. The others go as their compute types, which hold them.
     arrays = {
-        name: array.astype(np.float32) if array.dtype == dtypes.bf16.numpy else array
+        name: array if kind is dtypes.f16 else array.astype(kind.compute.numpy, copy=False)
         for name, array in outputs.items()
+        for kind in [dtypes.dtype_of(array.dtype)]
     }
     single = path.suffix.lower() == ".npy"
     if single and len(arrays) != 1:

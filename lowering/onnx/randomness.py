@@ -63,6 +63,8 @@ def dropout(b: Builder, node: Node) -> Sequence[Tensor]:
     ratio = b.constant(0.5) if ratio is None else ratio
     if training is None or is_zero(training) or is_zero(ratio):
         return b.copy(x), b.full(x.shape, 1, "bool" if node.opset >= 10 else x.dtype)
+    if (known := b.known(ratio)) is not None and not 0 <= known.item() < 1:
+        raise Error(f"the ratio must be at least 0 and below 1, not {known.item()}")
     ratio = b.reshape(training, ()).select(b.reshape(b.convert(ratio, x.dtype.compute), ()), 0)
     kept = b.uniform(x.shape, dtype=dtypes.f32, seed=node.get("seed")) >= b.convert(ratio, "f32")
 

@@ -26,6 +26,7 @@ def test_detect_motion(device):
         "shapes",
         "images",
         "layouts",
+        "numbers",
         "python",
         "testing",
     ],

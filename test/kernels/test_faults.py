@@ -4,6 +4,7 @@ import clathe
 import numpy as np
 import pytest
 from device_checks import check, normal, options_for
+from onnx_variants import single
 
 BAD = [7, -8, 2**31, 2**32 + 1, -(2**40), 2**63 - 1, -(2**63)]
 pytestmark = pytest.mark.parametrize("configuration", ["own", "gpu"])
@@ -67,3 +68,33 @@ def test_no_index_fits_an_empty_axis(configuration, device):
     model = check(module, {"x": normal(2, 3), "i": zeros}, **options_for(configuration, device))
     with pytest.raises(clathe.Error, match="out of range"):
         model.run({"x": normal(0, 3), "i": zeros})
+
+
+ROWS, PAIRS = np.int64([0, 1, 2]), np.int64([[0, 1], [2, 3], [1, 1]])
+INDEXED = {
+    "GatherElements": (13, [(4, 4), PAIRS], {}),
+    "GatherND": (13, [(4, 4), PAIRS], {}),
+    "ScatterElements": (18, [(4, 4), PAIRS, (3, 2)], {"reduction": "add"}),
+    "ScatterND": (18, [(4, 4), PAIRS, (3,)], {}),
+    "TensorScatter": (24, [(3, 4, 2), (3, 2, 2), ROWS], {}),
+    "ReverseSequence": (13, [(4, 3), ROWS], {}),
+    "MaxUnpool": (13, [(1, 3, 2), PAIRS[None]], {"kernel_shape": [2], "strides": [2]}),
+    "NegativeLogLikelihoodLoss": (13, [(3, 4), ROWS], {}),
+    "SoftmaxCrossEntropyLoss": (13, [(3, 4), ROWS], {}),
+    "RoiAlign": (16, [(3, 1, 4, 4), (3, 4), ROWS], {}),
+}
+
+
+@pytest.mark.parametrize("operator", INDEXED)
+def test_onnx_operators_name_the_node_of_a_forbidden_index(operator, configuration, device):
+    opset, inputs, attributes = INDEXED[operator]
+    source, good = single(operator, opset, *inputs, **attributes)
+    model = clathe.compile(source, **options_for(configuration, device))
+    (name,) = (name for name, array in good.items() if array.dtype == np.int64)
+    expected = model.run(good)["y0"]
+    for bad in (99, -99, 2**32 + 1, -(2**32), 2**63 - 1, -(2**63)):
+        wrong = good[name].copy()
+        wrong.flat[-1] = bad
+        with pytest.raises(clathe.Error, match=r"node.*: an index is out of range"):
+            model.run(good | {name: wrong})
+    np.testing.assert_array_equal(model.run(good)["y0"], expected)

@@ -11,6 +11,7 @@ from clathe.lowering.onnx.reading import ELEMENT_CODES, read_tensor
 from clathe.lowering.operators import casts
 from clathe.runtime import dtypes
 from clathe.runtime.files import ModelFiles
+from clathe.tools.arrays import write_outputs
 
 SMALL = [dtype for dtype in dtypes.BY_NAME.values() if dtype.is_small]
 PACKED = [dtype for dtype in SMALL if dtype.per_byte > 1]
@@ -66,6 +67,21 @@ def test_casts_match_ml_dtypes(dtype, target, device):
     module = b.finish({name: pair[0] for name, pair in results.items()})
     expected = {name: pair[1] for name, pair in results.items()}
     check(module, inputs, expected, device=device, target=target)
+
+
+@pytest.mark.parametrize(("dtype", "step"), [("f8e4m3fn", 2**-3), ("f16", 2**-10), ("bf16", 2**-7)])
+def test_f64_is_rounded_once(dtype, step, device):
+    x, b = 1 + step * np.array([0.5 + 1e-9, 0.5, 1.5 - 1e-9, 1.5]), clathe.Builder()
+    module = b.finish({"y": b.cast(b.input("x", (8,), "f64"), dtype)})
+    y = (1 + step * np.array([1, 0, 1, 2])).astype(dtypes.dtype_of(dtype).numpy)
+    check(module, {"x": np.append(x, -x)}, {"y": np.append(y, -y)}, device=device)
+
+
+def test_files_hold_them_as_their_compute_types(tmp_path):
+    write_outputs(tmp_path / "y.npz", {str(dtype): every_code(dtype) for dtype in SMALL})
+    with np.load(tmp_path / "y.npz") as stored:
+        for dtype in SMALL:
+            assert_same(stored[str(dtype)], every_code(dtype).astype(dtype.compute.numpy))
 
 
 @pytest.mark.parametrize("source", ["f32", "f64"])
