@@ -103,7 +103,7 @@ def one_hot(
 def reverse_sequence(b: Builder, x: Tensor, lengths: Tensor, batch: int, time: int) -> Tensor:
     def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
         length, step = s.load(1, [index[batch]]), index[time].to(lengths.dtype)
-        source = (step < length).select(length - 1 - step, step)
+        source = (step < length).select(length - 1 - step, (length < 0).select(-1, step))
         return s.load(0, replaced(index, time, source), checked=True)
 
     return b.generate(x.shape, x.dtype, body, [x, lengths], "reverse")
