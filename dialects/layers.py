@@ -206,7 +206,7 @@ class Builder(Resampling, SelectionBuilder, RandomBuilder):
         """``kind`` is ``max``, ``mean`` or ``l2``; ``padded_mean`` and ``padded_l2`` count the
         padding. With no ``window``, each channel is pooled whole."""
         if window is None:
-            if np.any(np.not_equal(pads, 0)):
+            if any(width != 0 for width in ([pads] if isinstance(pads, int) else pads)):
                 raise Error("pooling with no window takes no padding")
             return self._pool_whole(x, kind)
         options, taps = _window(x, strides, pads, dilations), _spatial(window, x.rank - 2)

@@ -51,7 +51,9 @@ def preprocessed(source: Source, option: Mapping[str, ImageSteps]) -> Source:
 
 def example_sizes(source: Source, shapes: Mapping[str, Any]) -> dict[str, int]:
     """For a made-up image: a height and a width that fit, where ``shapes`` gives none."""
-    images = source.images if isinstance(source, _PreprocessedModel | _PreprocessedModule) else {}
+    if not isinstance(source, _PreprocessedModel | _PreprocessedModule):
+        return {}
+    images = source.images
     examples = (image.example_sizes() for name, image in images.items() if name not in shapes)
     return {key: size for sizes in examples for key, size in sizes.items() if key not in shapes}
 

@@ -54,7 +54,8 @@ class BinaryConvOp(WindowOp):
         return (x.shape[0], w.shape[0], *self.spatial_shape(x.shape[2:]))
 
     def evaluate(self, operands: Sequence[Array], sizes: Sizes) -> Array:
-        x, channels = np.where(operands[0], 1.0, -1.0), np.arange(operands[0].shape[1])
+        x = np.where(operands[0], 1.0, -1.0)
+        channels: Array = np.arange(expr.upper(info(self.input).shape[1]))
         words = np.moveaxis(operands[1], 1, -1)[..., channels // WORD_BITS]
         signs = np.where(words >> channels % WORD_BITS & 1, 1.0, -1.0)
         result = np.zeros(self.shape_at(sizes))

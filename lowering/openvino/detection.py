@@ -172,16 +172,21 @@ def detection_output(b: Builder, node: Node) -> Tensor:
         scores, least = _one_class_each(b, scores, least, before), -math.inf
     rows = _survivors(b, boxes, scores, node.number("nms_threshold"), (before, after), least)
     rows = rows if after < 0 else _best_of_each_image(b, rows, scores, after)
-    corners = gather_nd(b, b.broadcast(boxes, (*scores.shape, 4)), rows, 0)
-    columns = [
-        b.cast(b.slice(rows, 1, 0, 2), wide) - b.constant([0, int(shifted)], wide),
-        b.reshape(gather_nd(b, scores, rows, 0), (rows.shape[0], 1)),
-        corners.max(0).min(1) if node.flag("clip_after_nms", False) else corners,
-    ]
     each = after if after > 0 else classes * (before if after == -1 and before > 0 else count)
-    end = b.constant([[-1, 0, 0, 0, 0, 0, 0]], wide)
-    table = _filled(b, b.concat([b.concat(columns, 1), end], 0), images * each)
-    return b.reshape(b.convert(table, node[0].dtype), (1, 1, images * each, 7))
+
+    def entry(s: ScalarBuilder, place: Scalar, column: Scalar) -> Scalar:
+        # Only the result holds labels as floats, so that a lower precision cannot round them.
+        image, label, box = at = [s.load(0, [place, s.size(n)]) for n in range(3)]
+        corner = s.load(2, [image, label, box, column - 3])
+        corner = corner.max(0).min(1) if node.flag("clip_after_nms", False) else corner
+        number = column.eq(0).select(image, label - int(shifted)).to(wide)
+        value = (column < 2).select(number, column.eq(2).select(s.load(1, at), corner))
+        used = s.size(rows.shape[0])
+        return (place < used).select(value, (place.eq(used) & column.eq(0)).select(-1, 0).to(wide))
+
+    operands = [rows, scores, b.broadcast(boxes, (*scores.shape, 4))]
+    table = b.generate((images * each, 7), node[0].dtype, entry, operands, "detections")
+    return b.reshape(table, (1, 1, *table.shape))
 
 
 def _proposed(

@@ -96,7 +96,7 @@ def prior_box(b: Builder, node: Node) -> Tensor:
         least = [size * height for size in least]
     shapes = _dense_shapes(node, ratios)
     for number, size in enumerate(least):
-        larger = [_Shape(*[math.sqrt(size * n)] * 2) for n in greatest[number : number + 1]]
+        larger = [_Shape(*_stretched(math.sqrt(size * n), 1)) for n in greatest[number:][:1]]
         others = [_Shape(*_stretched(size if each else least[0], ratio)) for ratio in ratios]
         others = others if each or number == len(least) - 1 else []
         larger_first = node.flag("min_max_aspect_ratios_order", True)
