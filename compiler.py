@@ -80,7 +80,7 @@ def compile(
     ``shapes`` gives inputs or symbolic dimensions a size or a ``range``; the others follow the
     inputs of each run. ``layouts`` pins values by name, and ``outputs`` names those to return.
     ``precision`` is f16 or bf16, ``disable`` holds any of fusion, layouts, sharing, chaining,
-    vendor, tuning and cache, and ``target`` stands in for the device's own description.
+    winograd, vendor, tuning and cache, and ``target`` stands in for the device's own description.
     ``preprocess`` gives inputs the steps that turn an image into them.
     """
     from .model import Model

@@ -55,7 +55,12 @@ def network(name: str, random: bool) -> Any:
 
     torch.manual_seed(0)
     random = random or name in UNTRAINED
-    if name in ("vit", "minilm", "gpt2"):
+    if name == "vit" and random:
+        # PyTorch runs this form of ViT-B/16 much faster than that of transformers.
+        import torchvision
+
+        module = torchvision.models.vit_b_16()
+    elif name in ("vit", "minilm", "gpt2"):
         module = _transformer(name, random)
     elif name in UNTRAINED:
         import segmenters
@@ -139,6 +144,8 @@ def export(name: str, random: bool, folder: Path) -> Path:
         import torch
 
         folder.mkdir(parents=True, exist_ok=True)
+        # Its fused operator has no ONNX form.
+        torch.backends.mha.set_fastpath_enabled(False)
         example = inputs(name, 2)
         partial = path.with_suffix(".partial")
         torch.onnx.export(

@@ -14,7 +14,7 @@ from ..errors import Error
 from ..runtime.target import Target, checked_threads, target_of
 from .image_steps import ImageSteps, checked_preprocess
 
-FEATURES = ("fusion", "layouts", "sharing", "chaining", "vendor", "tuning", "cache")
+FEATURES = ("fusion", "layouts", "sharing", "chaining", "winograd", "vendor", "tuning", "cache")
 PRECISIONS = ("f16", "bf16")
 
 

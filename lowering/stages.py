@@ -20,6 +20,7 @@ STAGES: dict[str, list[str]] = {
         "recognise-norms",
         "recognise-attention",
         "recognise-rolls",
+        "hoist-slices",
         "fold-pads",
         "split-transposed-convs",
         "hoist-maps",

@@ -131,6 +131,11 @@ CONTRACTIONS: dict[str, Case] = {
     "conv-transposed": partial(
         conv, shape=(1, 16, 5, 6), outputs=24, taps=(3, 4), strides=2, pads=1, transposed=True
     ),
+    "winograd": partial(conv, shape=(2, 32, 12, 16), outputs=64, taps=(3, 3), pads=1),
+    "winograd-tails": partial(
+        conv, shape=(3, 77, 17, 22), outputs=53, taps=(3, 3), pads=(0, 2, 1, 0), prologue=True
+    ),
+    "winograd-symbols": partial(conv, shape=(N, 24, L, 7), outputs=32, taps=(3, 3), pads=1),
     "conv-3d": partial(conv, shape=(1, 8, 4, 5, 6), outputs=16, taps=(2, 3, 3), pads=1),
     "conv-symbols": partial(conv, shape=(N, 16, L), outputs=24, taps=(3,), pads=1, strides=2),
     "depthwise": partial(conv, shape=(2, 24, 9, 11), outputs=24, taps=(3, 3), pads=1, groups=24),

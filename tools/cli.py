@@ -71,7 +71,9 @@ def _open(
     disable: Annotated[
         Texts,
         _option(
-            "--disable", "FEATURE", "fusion, layouts, sharing, chaining, vendor, tuning, cache."
+            "--disable",
+            "FEATURE",
+            "fusion, layouts, sharing, chaining, winograd, vendor, tuning, cache.",
         ),
     ] = None,
     threads: Annotated[

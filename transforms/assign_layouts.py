@@ -62,7 +62,8 @@ class AssignLayouts(LayoutPass):
             elif isinstance(op, nn.ViewOp) and not has_layout(op.input):
                 _split_unreachable_layout(op)
         target, plain = nn.module_target(module), nn.is_disabled(module, "layouts")
-        return LayoutSearch(LayoutChoices(graph, self.implementations, target, plain), target)
+        allowed = [each for each in self.implementations if not nn.is_disabled(module, each.name)]
+        return LayoutSearch(LayoutChoices(graph, allowed, target, plain), target)
 
 
 def _split_unreachable_layout(op: nn.ViewOp) -> None:

@@ -65,8 +65,10 @@ def _instructions(block: Block) -> int:
     """About as many as the driver makes of it."""
     total = 0
     for op in block.ops:
-        unrolled = isinstance(op, ocl.ForOp) and op.unroll
-        copies = (op.unroll.data or expr.upper(op.expressions[0])) if unrolled else 1
+        assert isinstance(op, ocl.BodyOp)
+        copies = 1
+        if isinstance(op, ocl.ForOp) and op.unroll:
+            copies = op.unroll.data or expr.upper(op.expressions[0])
         total += copies * sum(_instructions(region.block) for region in op.regions)
         if isinstance(op, ocl.GroupMmaOp):
             total += op.columns.data // 4

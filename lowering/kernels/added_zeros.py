@@ -23,14 +23,27 @@ def without_added_zeros(
     body: Body, index: Sequence[Dim], conditions: Sequence[Dim], sums: Value | None
 ) -> Value | None:
     """The anchor's elements at an index, from the sums that its kernel computed."""
-    k, op = body.k, body.group.anchor
+    op = body.group.anchor
     if sums is None or not isinstance(op, nn.ConvOp) or not (op.blocks or op.phases):
         return sums
-    result, lost = k.private(sums.dtype, 1, sums.width), sums.ne(sums)
+    return recomputed(body, op, index, conditions, sums)
+
+
+def any_is_nan(x: Value) -> Value:
+    lost = x.ne(x)
+    if x.width == 1:
+        return lost
+    return x.builder.pure(ocl.ApplyOp, [lost.ssa], dtypes.boolean, 1, f="any")
+
+
+def recomputed(
+    body: Body, op: nn.ConvOp, index: Sequence[Dim], conditions: Sequence[Dim], sums: Value
+) -> Value:
+    """The sums, with each NaN among them computed again by the definition."""
+    k = body.k
+    result = k.private(sums.dtype, 1, sums.width)
     result[0] = sums
-    if sums.width > 1:
-        lost = k.pure(ocl.ApplyOp, [lost.ssa], dtypes.boolean, 1, f="any")
-    with k.given(lost), k.masked(*conditions), k.loop(sums.width, unroll=1) as lane:
+    with k.given(any_is_nan(sums)), k.masked(*conditions), k.loop(sums.width, unroll=1) as lane:
         with k.at_lane(lane):
             exact = _sum(body, op, tuple(at_lane(position, lane) for position in index))
         is_turn = k.index_value(k.vector(sums.width)).eq(k.index_value(lane))

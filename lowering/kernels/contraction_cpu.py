@@ -60,7 +60,7 @@ def register_tile(
     return results
 
 
-def _step_cycles(rows: int, vectors: int) -> float:
+def step_cycles(rows: int, vectors: int) -> float:
     """For two multiply-adds and two loads a cycle, with a latency of four."""
     return max(rows * vectors / 2, (rows + vectors) / 2, 4) + 0.08 * rows + 0.2 * vectors
 
@@ -70,7 +70,7 @@ def _spans_panels(columns: int, tile: int, panel: int) -> bool:
     return tile % panel == 0 and math.ceil(columns / panel) % (tile // panel) == 0
 
 
-def _weight_panel(target: Target, columns: int, width: int) -> int:
+def weight_panel(target: Target, columns: int, width: int) -> int:
     """The columns in a panel of constants. The rows have no say, so that the variants of a model
     for different sizes share one copy."""
     return register_shape(target, _MANY_ROWS, columns, width)[1] * width
@@ -90,7 +90,7 @@ def register_shape(
     return min(
         shapes,
         key=lambda s: (
-            math.ceil(rows / s[0]) * math.ceil(columns / (s[1] * width)) * _step_cycles(*s)
+            math.ceil(rows / s[0]) * math.ceil(columns / (s[1] * width)) * step_cycles(*s)
         ),
     )
 
@@ -102,7 +102,7 @@ def _ranked(
     """The values of ``_SETTINGS`` for each schedule, the one with the fewest cycles first."""
     batches, rows, columns, depth = sizes
     width = widest_vector(columns, min(target.lanes, 16))
-    panel = _weight_panel(target, columns, width) if packed else None
+    panel = weight_panel(target, columns, width) if packed else None
     tile_rows, vectors = register_shape(target, rows, columns, width, panel)
     strips, panels = math.ceil(rows / tile_rows), math.ceil(columns / (vectors * width))
     cached = min(target.local_bytes // 2, _PRIVATE_BYTES)
@@ -113,7 +113,7 @@ def _ranked(
         weights = tile_panels * vectors * width * depth * 4
         for tile_strips in range(1, most_strips + 1):
             blocks = math.ceil(strips / tile_strips)
-            cycles = strips / blocks * tile_panels * (depth * _step_cycles(tile_rows, vectors) + 50)
+            cycles = strips / blocks * tile_panels * (depth * step_cycles(tile_rows, vectors) + 50)
             cycles += tile_strips * tile_rows * depth * (0.4 if copied else 0.15) + 300
             cycles += weights / (64 if weights <= cached else 12)
             # Units seldom finish together, and the last waits for about half a tile.
@@ -174,7 +174,7 @@ class VectorContraction(Contraction):
         product, schedule = Product.of(group.anchor), self.schedule(group, target)
         lhs, rhs = super().operand_layouts(group, target, result)
         multiplier = multiplier_for(product.op, target)
-        panel = _weight_panel(multiplier.within(target), product.sizes[2], schedule["width"])
+        panel = weight_panel(multiplier.within(target), product.sizes[2], schedule["width"])
         straddles = (
             isinstance(product.op, nn.ConvOp) and product.batches != 1 and product.columns % panel
         )

@@ -223,8 +223,8 @@ def estimate(unit: Unit, target: Target, work: Work, s: Schedule, rates: Rates =
     """Microseconds for the busiest unit: its throughput, and the latency that nothing hides."""
     lanes, steps = unit.lanes_each * s.sharers, _ceil(work.depth, s.depth)
     each, outputs = _ceil(work.tiles(s), target.units), s.rows * s.columns
-    fitting = _resident(unit, target, work, s, rates)
-    resident = np.minimum(np.minimum(fitting, np.where(s.resident, s.resident, fitting)), each)
+    wanted = s.resident + (s.resident == 0) * each
+    resident = np.minimum(np.minimum(_resident(unit, target, work, s, rates), wanted), each)
     rounds = _ceil(each, resident)
     scalar = target.gflops * 500 / target.units
     fetch = target.gbps * 1e3 * rates.fetch / target.units
@@ -232,7 +232,7 @@ def estimate(unit: Unit, target: Target, work: Work, s: Schedule, rates: Rates =
     efficiency = np.minimum(own_rows * own_columns / (own_rows + own_columns) / unit.reuse, 1)
     rate = unit.rate * (2 if work.element == 1 and unit.lanes_each > 1 else 1)
     multiplied = outputs * s.depth / (scalar * rate * efficiency)
-    left = np.where(s.patches, (s.rows + work.halo) * rates.patch / work.taps, s.rows)
+    left = s.rows + s.patches * ((s.rows + work.halo) * rates.patch / work.taps - s.rows)
     left = left * (1 if work.copied else rates.gather) * (1 + rates.settle * (work.prologue > 0))
     loaded = (left + s.columns) * s.depth * work.element / fetch
     step = (multiplied + loaded) * np.where(lanes * resident < GPU_LANES, rates.narrow, 1)

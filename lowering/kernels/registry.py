@@ -11,9 +11,10 @@ from .generator import Generator
 from .pointwise import Pointwise, Windowed
 from .rows import Rows
 from .scatter import Scatter
+from .winograd import Winograd
 
 IMPLEMENTATIONS: list[Generator] = [
     BinaryConv(),
     *(Pointwise(), Windowed(), Rows(), Scatter()),
-    *(VectorContraction(), *CONTRACTIONS, VectorAttention(), MatrixAttention()),
+    *(VectorContraction(), Winograd(), *CONTRACTIONS, VectorAttention(), MatrixAttention()),
 ]

@@ -2,9 +2,11 @@
 
 from functools import partial
 
+import clathe
+import numpy as np
 import pytest
 from clathe.lowering.kernels.gpu_schedules import Schedule
-from device_checks import CONFIGURATIONS, implementations, options_for
+from device_checks import CONFIGURATIONS, check, implementations, normal, options_for
 from kernel_cases import CASES, TILES, check_case, check_schedule, check_tile, conv
 
 MARKS = {"own": (), "sm_90-f16": (), "16-lanes": pytest.mark.slow, "gpu": pytest.mark.slow}
@@ -54,6 +56,8 @@ def test_patches_match_the_reference(name, primitive, schedule, device):
     ("name", "configuration", "expected"),
     [
         ("conv-tails", "4-lanes", "vectors"),
+        ("winograd-tails", "16-lanes", "winograd"),
+        ("winograd-symbols", "4-lanes", "winograd"),
         ("conv-tails", "gpu", "register-tiles"),
         ("conv-tails", "sm_80-f16", "mma"),
         ("attention-guarded", "16-lanes", "vector-attention"),
@@ -64,3 +68,17 @@ def test_patches_match_the_reference(name, primitive, schedule, device):
 def test_case_reaches_its_generator(name, configuration, expected, device):
     model = check_case(CASES[name], **options_for(configuration, device))
     assert expected in implementations(model)
+
+
+def test_winograd_can_be_disabled(device):
+    model = check_case(CASES["winograd"], disable=["winograd"], **options_for("16-lanes", device))
+    assert "vectors" in implementations(model)
+
+
+def test_winograd_keeps_an_infinity_within_its_window(device):
+    b = clathe.Builder()
+    module = b.finish({"y": b.conv(b.input("x", (2, 32, 12, 16)), normal(64, 32, 3, 3), pads=1)})
+    x = normal(2, 32, 12, 16)
+    x[0, 3, 4, 4], x[1, 0, 9, 0], x[1, 5, 2, 13] = np.inf, np.nan, -np.inf
+    model = check(module, {"x": x}, **options_for("16-lanes", device))
+    assert "winograd" in implementations(model)

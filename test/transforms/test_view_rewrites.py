@@ -67,3 +67,26 @@ def test_on_a_device(target, precision, tolerance, device):
     module, x = blocks(True), array(2, SIDE, SIDE, CHANNELS)
     result = clathe.compile(module, device=device, target=target, precision=precision)(x)
     np.testing.assert_allclose(result, interpret(module, x), atol=tolerance)
+
+
+@pytest.mark.parametrize("last", [False, True])
+def test_one_token_of_a_block_is_computed_alone(last):
+    b = Builder()
+    length = b.symbol("length", range(1, 10))
+    x = b.input("x", (2, length, CHANNELS))
+    query, key, values = (
+        b.transpose(
+            b.reshape(x @ array(CHANNELS, CHANNELS) * n, (2, length, HEADS, 16)), (0, 2, 1, 3)
+        )
+        for n in (1, 0.5, 2)
+    )
+    mixed = b.attention(query, key, values, b.input("bias", (length, length)), scale=0.25)
+    y = b.norm(x + b.reshape(b.transpose(mixed, (0, 2, 1, 3)), x.shape)) @ array(CHANNELS, 5)
+    module = b.finish({"y": b.slice(y, 1, length - 1 if last else 0, 1)})
+    lowered = clathe.lower(module, to="graph")
+    (attention,) = (op for op in lowered.walk() if isinstance(op, nn.AttentionOp))
+    assert attention.info.shape == (2, HEADS, 1, 16)
+    for n in (1, 7):
+        inputs = {"x": array(2, n, CHANNELS), "bias": array(n, n)}
+        before, after = (Interpreter(nn.graphs(m)[0]).run(inputs)["y"] for m in (module, lowered))
+        np.testing.assert_allclose(after, before, atol=1e-5)
