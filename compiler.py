@@ -131,6 +131,7 @@ def _restore(
     saved: Saved, device: Device | str | None, queue: cl.CommandQueue | None, threads: int | None
 ) -> Model:
     from .model import Model
+    from .recipe import Follower
     from .runtime import devices
 
     options = saved.recipe.options
@@ -139,5 +140,8 @@ def _restore(
         record = saved.record(used.device) if recipe.options == options else None
         program = recipe.program(used) if record is None else recipe.restore(record, used)
         model = Model(used, recipe, program)
-        model.state.update(saved.state)
+        if isinstance(program, Follower) and program.stateful is None:
+            program.waiting_state.update(saved.state)
+        else:
+            model.state.update(saved.state)
         return model

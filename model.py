@@ -141,10 +141,13 @@ class Model:
     def state(self) -> MutableMapping[str, Array]:
         """The state by name. Reading gives a copy, and assigning sets it for the next run."""
         self._require_open()
-        return State(self._initial_state, self._exclusive)
+        self._submissions.wait()
+        return self._waiting_state or State(self._initial_state, self._exclusive)
 
     def reset_state(self) -> None:
         self._require_open()
+        self._submissions.wait()
+        self._waiting_state.clear()
         if self._initial_state:
             with self._whole_state() as state:
                 state.update(self._initial_state)
@@ -192,7 +195,9 @@ class Model:
 
     def _write(self, stream: BinaryIO) -> None:
         with lifetimes.using_drivers():
-            recipe, program, state = self._recipe, self._follower or self.executable, {}
+            self._submissions.wait()
+            recipe, program = self._recipe, self._follower or self.executable
+            state = dict(self._waiting_state)
             if self._initial_state:
                 with self._whole_state() as current:
                     state = dict(current)
@@ -203,6 +208,11 @@ class Model:
     def _state_holder(self) -> Pool | None:
         follower = self._follower
         return self._latest if follower is None else follower.stateful
+
+    @property
+    def _waiting_state(self) -> dict[str, Array]:
+        follower = self._follower
+        return {} if follower is None else follower.waiting_state
 
     @property
     def _initial_state(self) -> Mapping[str, Array]:
@@ -236,9 +246,9 @@ class Model:
         return pool
 
     def _pool_for(self, inputs: Mapping[str, Any]) -> Pool:
-        if type(inputs) is not dict or inputs.keys() != self._names:
+        if inputs.__class__ is not dict or inputs.keys() != self._names:
             check_names(self.inputs, inputs)
-        if self._initial_state:
+        if self._submissions.pending and (self._latest is None or self._initial_state):
             self._submissions.wait()
         if (follower := self._follower) is None:
             return self._latest_pool()

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
@@ -15,11 +16,13 @@ import pyopencl as cl
 
 from .lowering.options import Options
 from .model_cache import ModelCache
+from .runtime.dtypes import Array
 from .runtime.executable import Executable
 from .runtime.files import ModelFiles
 from .runtime.plan import Plan
 from .runtime.pool import Pool
 from .runtime.signature import Port
+from .runtime.state import State
 from .runtime.variants import Demand, Variant, Variants
 
 if TYPE_CHECKING:
@@ -135,6 +138,11 @@ class Follower:
         """The variant whose state all others use."""
         return self._maker.stateful
 
+    @property
+    def waiting_state(self) -> dict[str, Array]:
+        """What a saved file held, until there is a variant to take it."""
+        return self._maker.waiting_state
+
     def record(self) -> Record:
         """The arguments that make another like it."""
         plans = [each.running(each.program.executable.plan) for each in self.variants.all()]
@@ -151,13 +159,17 @@ class _Maker:
     memory: Any
     made: Specialiser | None
     stateful: Pool | None = None
+    waiting_state: dict[str, Array] = field(default_factory=dict[str, Array])
 
     def pool(self, executable: Executable) -> Pool:
         """Variants have one state between them, and so take turns."""
         if not executable.plan.state:
             return Pool(executable)
         if self.stateful is None:
-            self.stateful = Pool(executable)
+            State(executable.plan.state, partial(nullcontext, executable)).update(
+                self.waiting_state
+            )
+            self.stateful, self.waiting_state = Pool(executable), {}
             return self.stateful
         pool = Pool(executable.with_state_of(self.stateful.executable))
         pool.turn = self.stateful.turn

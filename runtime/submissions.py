@@ -14,21 +14,15 @@ _WORKERS = 4
 class Submissions:
     def __init__(self) -> None:
         self._this_thread = threading.local()
-        self._workers = ThreadPoolExecutor(
-            _WORKERS, "clathe", setattr, (self._this_thread, "is_worker", True)
-        )
-        self._pending: set[Future[Any]] = set()
+        mark = self._this_thread, "is_worker", True
+        self._workers = ThreadPoolExecutor(_WORKERS, "clathe", setattr, mark)
+        self._in_turn = ThreadPoolExecutor(1, "clathe", setattr, mark)
+        self.pending: set[Future[Any]] = set()
 
     def submit(self, call: Callable[[], _Result], ordered: bool) -> Future[_Result]:
-        """An ``ordered`` call runs after all earlier ones."""
-        earlier = self._pending.copy() if ordered else set[Future[Any]]()
-
-        def in_turn() -> _Result:
-            wait(earlier)
-            return call()
-
+        """An ``ordered`` call runs after all earlier ones of its kind."""
         try:
-            future = self._workers.submit(in_turn)
+            future = (self._in_turn if ordered else self._workers).submit(call)
         except RuntimeError:
             # The main thread has ended, and pools take no more work.
             self.wait()
@@ -37,15 +31,16 @@ class Submissions:
                 future.set_result(call())
             except Exception as error:
                 future.set_exception(error)
-        self._pending.add(future)
-        future.add_done_callback(self._pending.discard)
+        self.pending.add(future)
+        future.add_done_callback(self.pending.discard)
         return future
 
     def wait(self) -> None:
         """For all calls so far. A future's callback runs on a worker, and so must not wait."""
-        if self._pending and not hasattr(self._this_thread, "is_worker"):
-            wait(self._pending.copy())
+        if self.pending and not hasattr(self._this_thread, "is_worker"):
+            wait(self.pending.copy())
 
     def close(self) -> None:
         self.wait()
         self._workers.shutdown(wait=False)
+        self._in_turn.shutdown(wait=False)

@@ -127,6 +127,30 @@ def test_state_survives_and_can_be_reset(moved, path, device, elsewhere):
     assert loaded.state["total"].tolist() == [1, 1, 1]
 
 
+@pytest.mark.parametrize("moved", [False, True])
+def test_state_survives_where_shapes_follow_the_inputs(moved, tmp_path, path, device, elsewhere):
+    from openvino_checks import constant, operator, ov, parameter, save
+
+    x, info = parameter("x", [-1, 2]), ov.op.util.VariableInfo()
+    info.variable_id, info.data_type, info.data_shape = "sum", ov.Type.f32, ov.PartialShape([2])
+    variable = ov.op.util.Variable(info)
+    held = ov.op.read_value(constant(np.ones(2, np.float32)), variable)
+    total = operator("Add-1", held, operator("ReduceSum-1", x, constant(np.array([0]))))
+    network = ov.Model(total.outputs(), [ov.op.assign(total, variable)], [x])
+    model = clathe.compile(save(network, tmp_path), device=device)
+    model([[1, 2]])
+    model.save(path)
+    if moved:
+        elsewhere()
+    # Twice, with no run in between.
+    loaded = pickle.loads(pickle.dumps(clathe.load(path)))
+    assert loaded.state["sum"].tolist() == [2, 3]
+    assert loaded(np.ones((3, 2))).tolist() == [5, 6]
+    fresh = clathe.load(path)
+    fresh.reset_state()
+    assert fresh([[0, 0]]).tolist() == [1, 1]
+
+
 def test_a_pickle_is_an_independent_model(device):
     model = counter(device)
     model([1, 1, 1])
