@@ -26,13 +26,26 @@ def layer(name, steps=None, ways=1, more=(), **attributes):
     return case(name, *data, *weights, *more, **attributes)
 
 
+def iofc_step(x, hidden, cell, w, r, bias, _):
+    """The plugin takes every order of gates for fico."""
+    gates = np.split(x @ w.T + hidden @ r.T + bias, 4, 1)
+    enter, leave, keep = (1 / (1 + np.exp(-gate)) for gate in gates[:3])
+    cell = keep * cell + enter * np.tanh(gates[3])
+    return [leave * np.tanh(cell), cell]
+
+
 CASES = [
     layer("RNNCell-1"),
     layer("RNNCell-1", activations=["relu"], clip=0.7),
     layer("GRUCell-3"),
     layer("GRUCell-3", linear_before_reset=True, clip=0.7),
     layer("LSTMCell-1", more=[Const(np.zeros(9, np.float32))], weights_format="fico"),
-    layer("LSTMCell-1", more=[Const(np.zeros(9, np.float32))], weights_format="iofc"),
+    layer(
+        "LSTMCell-1",
+        more=[Const(np.zeros(9, np.float32))],
+        weights_format="iofc",
+        expected=iofc_step,
+    ),
     layer("LSTMCell-4"),
     layer("LSTMCell-4", activations=["tanh", "relu", "sigmoid"], clip=0.7),
     layer("RNNSequence-5", 3, direction="reverse"),

@@ -45,7 +45,7 @@ def _soft_suppression(
     def decayed(s: ScalarBuilder, image: Scalar, label: Scalar, box: Scalar) -> Scalar:
         def corners(at: Scalar) -> list[Scalar]:
             values = [s.load(0, [image, at, s.size(side)]) for side in range(4)]
-            ends = [box_ends(*values[axis::2], centred) for axis in (0, 1)]
+            ends = [box_ends(values[axis], values[axis + 2], centred) for axis in (0, 1)]
             return [pair[end] for end in (0, 1) for pair in ends]
 
         best, score = s.load(2, [image, label, s.size(0)]), s.load(1, [image, label, box])

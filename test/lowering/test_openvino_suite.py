@@ -1,6 +1,8 @@
 """Whole networks, converted by openvino with its default settings, against its CPU plugin."""
 
+import re
 from collections import Counter
+from importlib import import_module
 
 import clathe
 import numpy as np
@@ -10,7 +12,7 @@ import pytest
 from device_checks import normal
 from huggingface_hub import hf_hub_download
 from openvino_checks import assert_matches, plugin
-from small_models import convnet
+from small_models import CHECKOUT, convnet
 
 
 def check(source, inputs, folder, device):
@@ -38,3 +40,19 @@ def test_minilm(tmp_path, device):
     mask = np.int64(np.arange(24) < [[24], [15]])
     inputs = {"input_ids": tokens, "attention_mask": mask, "token_type_ids": mask * 0}
     check(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), inputs, tmp_path, device)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", ["resnet50", "mobilenetv2", "densenet121", "vit", "minilm"])
+def test_the_pretrained_suite(name, tmp_path, device, monkeypatch):
+    monkeypatch.syspath_prepend(CHECKOUT / "benchmarks")
+    models = import_module("models")
+    check(models.export(name, False, tmp_path), models.inputs(name, 2), tmp_path, device)
+
+
+@pytest.mark.device
+def test_the_example_in_the_docs_runs(tmp_path, monkeypatch):
+    """In this process, where openvino's telemetry is off."""
+    monkeypatch.chdir(tmp_path)
+    (code,) = re.findall(r"```python\n(.*?)```", (CHECKOUT / "docs/openvino.md").read_text(), re.S)
+    exec(code, {})

@@ -238,3 +238,24 @@ nn.graph inputs=["mixed", "mask"] (%0: !nn.tensor<f32[6, 4, 8]>, %1: !nn.tensor<
   %8 = nn.matmul %7, %0 : !nn.tensor<f32[6, 4, 8]>
   nn.output %8 names=["y"]
 }
+
+// -----
+
+// An attention takes in the scale of its query, but not that of a key that has another user.
+// CHECK-LABEL: inputs=["imported"
+// CHECK-NEXT: %[[K:.*]] = nn.map %1
+// CHECK: nn.attention %0, %[[K]], %[[K]] scale=0.25
+nn.graph inputs=["imported", "k"] (%0: !nn.tensor<f32[2, 4]>, %1: !nn.tensor<f32[3, 4]>) {
+  %2 = nn.map %0 (%3: f32) {
+    %4 = arith.constant 0.5 : f32
+    %5 = arith.mulf %3, %4 : f32
+    nn.yield %5
+  } : !nn.tensor<f32[2, 4]>
+  %3 = nn.map %1 (%4: f32) {
+    %5 = arith.constant 3.0 : f32
+    %6 = arith.mulf %4, %5 : f32
+    nn.yield %6
+  } : !nn.tensor<f32[3, 4]>
+  %4 = nn.attention %2, %3, %3 scale=0.5 : !nn.tensor<f32[2, 4]>
+  nn.output %4, %3 names=["y", "keys"]
+}
