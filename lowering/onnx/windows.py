@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...dialects.builder import Tensor
-from ...dialects.layers import Builder, within
-from ...dialects.scalar import Scalar, ScalarBuilder
+from ...dialects.layers import Builder
 from ...errors import Error
 from ...runtime import expr
 from ...runtime.expr import Dim
-from ..operators.windows import cropping, halves, same_padding, transposed_extents
+from ..operators.windows import cropping, halves, same_padding, summed_columns, transposed_extents
 from .node import Node, converts
 
 
@@ -109,34 +108,8 @@ def lp_pool(b: Builder, node: Node) -> Tensor:
 
 @converts("Col2Im")
 def columns_to_image(b: Builder, node: Node) -> Tensor:
-    x, space, taps = node[0], node.dims(1), node.known(2).tolist()
-    options, area = window_options(node, taps), math.prod(taps)
-    pads, strides, dilations = options["pads"], options["strides"], options["dilations"]
-    blocks = [
-        (n + before + after - (size - 1) * step - 1) // stride + 1
-        for n, size, stride, step, before, after in zip(
-            space, taps, strides, dilations, pads, pads[len(taps) :]
-        )
-    ]
-    columns = b.reshape(x, (x.shape[0], x.shape[1] // area, *taps, *blocks))
-
-    def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
-        def summed(tap: list[Scalar], block: list[Scalar]) -> Scalar:
-            axis = len(tap)
-            if axis == len(taps):
-                return s.load(0, [*index[:2], *tap, *block])
-
-            def term(t: Scalar) -> Scalar:
-                offset = index[2 + axis] + pads[axis] - t * dilations[axis]
-                place = offset / strides[axis]
-                covers = (offset % strides[axis]).eq(0) & within(place, blocks[axis])
-                return covers.select(summed([*tap, t], [*block, place]), 0)
-
-            return s.total(taps[axis], x.dtype, term)
-
-        return summed([], [])
-
-    return b.generate((*columns.shape[:2], *space), x.dtype, body, [columns], "col2im")
+    taps = node.known(2).tolist()
+    return summed_columns(b, node[0], node.dims(1), taps, **window_options(node, taps))
 
 
 @converts("GlobalAveragePool", "GlobalMaxPool")

@@ -141,7 +141,8 @@ def divide(b: Builder, node: Node) -> Tensor:
 @converts("Mod", "FloorMod")
 def modulo(b: Builder, node: Node) -> Tensor:
     x, y = broadcast_operands(b, node)
-    return arithmetic.modulo(b, x, y, truncate=node.kind == "Mod")
+    truncate = node.kind == "Mod" or (_holds_sizes(b, x) and _holds_sizes(b, y))
+    return arithmetic.modulo(b, x, y, truncate)
 
 
 @converts("Power")

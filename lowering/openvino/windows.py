@@ -14,7 +14,7 @@ from ...dialects.scalar import INDEX, Scalar, ScalarBuilder
 from ...errors import Error
 from ...runtime import dtypes, expr
 from ...runtime.expr import Dim, Dims
-from ..operators.windows import cropping, halves, same_padding, transposed_extents
+from ..operators.windows import cropping, halves, same_padding, summed_columns, transposed_extents
 from .node import Node, converts
 
 
@@ -187,3 +187,10 @@ def image_patches(b: Builder, node: Node) -> Tensor:
     batch, channels = x.shape[:2]
     patches = b.generate((batch, *taps, channels, *counts), x.dtype, body, [x], "patches")
     return b.reshape(patches, (batch, math.prod(taps) * channels, *counts))
+
+
+@converts("Col2Im")
+def columns_to_image(b: Builder, node: Node) -> Tensor:
+    taps, x = node.listed(2), b.with_rank(node[0], 3)
+    y = summed_columns(b, x, node.dims(1), taps, **window_options(node, taps))
+    return y if node[0].rank == 3 else b.reshape(y, y.shape[1:])

@@ -148,3 +148,14 @@ def test_the_commands_take_it(command, path, device, tmp_path, monkeypatch):
 def test_clathe_opt_takes_it(flags, path, capsys):
     opt([str(path), *flags])
     assert "!nn.tensor<f32[2, 2, 5, 4]>" in capsys.readouterr().out
+
+
+def test_arithmetic_on_varying_sizes_folds_away(tmp_path, device):
+    x = parameter("x", [-1])
+    size = operator("ShapeOf-3", x, output_type="i64")
+    end = operator("Add-1", operator("Divide-1", size, 2), operator("FloorMod-1", size, 2))
+    y = operator("Exp-1", operator("Slice-8", x, [0], end, [1]))
+    path = save(ov.Model([y], [x]), tmp_path)
+    model = clathe.compile(path, device=device, shapes={"x:0": range(1, 9)})
+    assert model.report()["launches"] == 1
+    assert_matches(model.run({"x": normal(5)}), [np.exp(normal(5)[:3])])
