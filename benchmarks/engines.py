@@ -88,7 +88,7 @@ def openvino(case: Case) -> dict[str, Engine]:
     return {"openvino": Engine(lambda: request.infer(inputs)[0])}
 
 
-def pytorch(case: Case) -> dict[str, Engine]:
+def pytorch(case: Case, compiled: bool = True) -> dict[str, Engine]:
     """Channels-last, with cuDNN's search and TF32 off, replayed as a CUDA graph."""
     import torch
     import torch._inductor.config
@@ -98,8 +98,10 @@ def pytorch(case: Case) -> dict[str, Engine]:
     torch._inductor.config.freezing = True
     torch.set_grad_enabled(False)
     dtype = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}[case.precision]
-    last = torch.channels_last
-    network = models.network(case.model, case.random).to("cuda", dtype, memory_format=last)
+    # A lone operator gets its input as clathe does.
+    last = torch.channels_last if compiled else torch.preserve_format
+    network = models.network(case.model, case.random).to("cuda", dtype)
+    network = network.to(memory_format=last) if compiled else network
     inputs = [torch.from_numpy(array).cuda() for array in case.inputs.values()]
     inputs = [x.to(dtype, memory_format=last) if x.is_floating_point() else x for x in inputs]
 
@@ -121,7 +123,8 @@ def pytorch(case: Case) -> dict[str, Engine]:
 
         return Engine(step, lambda kept: kept[0].float().cpu().numpy())
 
-    return {"torch-eager": captured(network), "torch-compile": captured(torch.compile(network))}
+    ways = {"torch-eager": captured(network)}
+    return ways | ({"torch-compile": captured(torch.compile(network))} if compiled else {})
 
 
 ENGINES: dict[str, Callable[[Case], dict[str, Engine]]] = {

@@ -2,7 +2,8 @@
 
 Weights are pretrained where Hugging Face can be reached. With ``random=True`` every parameter is
 drawn and the batch norms are calibrated, since default initialisation gives outputs near zero that
-any engine would match. Any timm name is a network too. Those in ``UNTRAINED`` are always random.
+any engine would match. Any timm name, and each of operators.py, is a network too.
+ Those in ``UNTRAINED`` are always random.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import operators
 
 TIMM = {
     "resnet18": "resnet18.a1_in1k",
@@ -27,6 +29,8 @@ VOCABULARY = 30522
 
 def inputs(name: str, batch: int, seed: int = 0) -> dict[str, np.ndarray]:
     """Crops of photographs, or padded token sequences. Noise would hide faults."""
+    if name in operators.SHAPES:
+        return operators.inputs(name, batch, seed)
     rng = np.random.default_rng(seed)
     if name in ("minilm", "gpt2"):
         lengths = rng.integers(TOKENS // 2, TOKENS, batch)
@@ -54,6 +58,8 @@ def network(name: str, random: bool) -> Any:
     import torch
 
     torch.manual_seed(0)
+    if name in operators.SHAPES:
+        return operators.network(name).eval().requires_grad_(False)
     random = random or name in UNTRAINED
     if name == "vit" and random:
         # PyTorch runs this form of ViT-B/16 much faster than that of transformers.
