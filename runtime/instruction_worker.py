@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pyopencl as cl
 
+from .dtypes import Array
 from .programs import from_source
 
 _KERNEL = """
@@ -15,7 +16,16 @@ static inline __attribute__((always_inline)) int{n} instruction(int{n} c, int{n}
 kernel __attribute__((reqd_work_group_size(1, 1, 1))) __attribute__((vec_type_hint(float{n})))
 void probe(global int{n} *p) {{ p[0] = instruction(p[0], p[1], p[2]); }}
 """
-_ELEMENTS = {"pairs": (np.int16, np.int16), "quads": (np.uint8, np.int8)}
+
+
+def expected(name: str, c: Array, a: Array, b: Array) -> Array:
+    kinds = (np.int16, np.int16) if name == "pairs" else (np.uint8, np.int8)
+    products = a.view(kinds[0]).astype(np.int64) * b.view(kinds[1])
+    if name == "bytes":
+        halves = products.reshape(-1, 2).sum(1).clip(-(2**15), 2**15 - 1)
+        return (c.view(np.int16) + halves).astype(np.int16).view(np.int32)
+    return (c + products.reshape(len(c), -1).sum(1)).astype(np.int32)
+
 
 if __name__ == "__main__":
     platform, wanted, name, lanes, folder = sys.argv[1:]
@@ -25,11 +35,10 @@ if __name__ == "__main__":
     context = cl.Context([device])
     queue = cl.CommandQueue(context)
     words = np.random.default_rng(0).integers(-(2**31), 2**31, (3, int(lanes)), np.int32)
-    a, b = (x.view(kind).reshape(int(lanes), -1) for x, kind in zip(words[1:], _ELEMENTS[name]))
-    expected = (words[0] + (a.astype(np.int64) * b).sum(1)).astype(np.int32)
+    sums = expected(name, *words)
     memory = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=words)
     source = sys.stdin.read() + _KERNEL.format(name=name, n=lanes)
     print("building", flush=True)
     cl.Kernel(from_source(context, device, source)[0], "probe")(queue, (1,), (1,), memory)
     cl.enqueue_copy(queue, words, memory)
-    sys.exit(not np.array_equal(words[0], expected))
+    sys.exit(not np.array_equal(words[0], sums))

@@ -23,7 +23,7 @@ import pyopencl as cl
 
 from .cache import cache_folder, replacing
 
-_USE = re.compile(r"#ifdef NATIVE_(pairs|quads)_(4|8|16)\b")
+_USE = re.compile(r"#ifdef NATIVE_(pairs|quads|bytes)_(4|8|16)\b")
 _PROBE_SECONDS = 120
 _KILLED = -9
 _lock = threading.Lock()
@@ -47,14 +47,20 @@ def spellings(instruction: str, lanes: int) -> Iterator[str]:
     macro, words, bits = f"NATIVE_{instruction}_{lanes}", f"int{lanes}", 32 * lanes
     name = macro.lower()
 
-    def intrinsic(llvm: str, element: str, count: int, accumulates: bool) -> str:
-        operands = f"__builtin_astype(a, {name}_t), __builtin_astype(b, {name}_t)"
-        call = f"{name}(c, {operands})" if accumulates else f"(c + {name}({operands}))"
-        parameters = f"{words}, " * accumulates + f"{name}_t, {name}_t"
+    def intrinsic(llvm: str, operand: str, result: str, accumulates: bool = False) -> str:
+        def cast(value: str, element: str) -> str:
+            return f"__builtin_astype({value}, {name}_{element})"
+
+        operands = f"{cast('a', operand)}, {cast('b', operand)}"
+        total = f"{name}(c, {operands})" if accumulates else f"{cast('c', result)} + {name}({operands})"
+        parameters = f"{words}, " * accumulates + f"{name}_{operand}, {name}_{operand}"
+        types = (
+            f"typedef {kind} {name}_{kind} __attribute__((ext_vector_type({count * lanes})));\n"
+            for kind, count in (("char", 4), ("short", 2), ("int", 1))
+        )
         return (
-            f"typedef {element} {name}_t __attribute__((ext_vector_type({count})));\n"
-            f'{words} {name}({parameters}) __asm__("llvm.x86.{llvm}");\n'
-            f"#define {macro} return {call};\n"
+            f'{"".join(types)}{name}_{result} {name}({parameters}) __asm__("llvm.x86.{llvm}");\n'
+            f"#define {macro} return {cast(total, 'int')};\n"
         )
 
     def assembly(text: str, kind: str) -> str:
@@ -62,13 +68,17 @@ def spellings(instruction: str, lanes: int) -> Iterator[str]:
         return f'#define {macro} __asm__("{text} %2, %1, %0" : {operands}); return c;\n'
 
     if instruction == "pairs":
-        llvm = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[lanes]
-        yield intrinsic(llvm, "short", 2 * lanes, accumulates=False)
+        llvm = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
+        yield intrinsic(llvm[lanes], "short", "int")
+        return
+    if instruction == "bytes":
+        llvm = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}
+        yield intrinsic(llvm[lanes], "char", "short")
         return
     evex = lanes == 16 or "avx512_vnni" in cpu_flags()
     yield assembly("vpdpbusd", "v") if evex else assembly("%{vex%} vpdpbusd", "x")
-    yield intrinsic(f"avx512.vpdpbusd.{bits}", "char", 4 * lanes, accumulates=True)
-    yield intrinsic(f"avx512.vpdpbusd.{bits}", "int", lanes, accumulates=True)
+    yield intrinsic(f"avx512.vpdpbusd.{bits}", "char", "int", accumulates=True)
+    yield intrinsic(f"avx512.vpdpbusd.{bits}", "int", "int", accumulates=True)
 
 
 def with_instructions(device: cl.Device, source: str) -> str:

@@ -186,6 +186,11 @@ def _totals(side: Quantised, axes: range, centred: bool) -> Tensor:
     return b.reduce(wide - side.zero if centred and _number(side.zero) != 0 else wide, "sum", axes)
 
 
+def _sum_options(left: Quantised) -> dict[str, Any]:
+    rectified = left.integers.dtype is dtypes.u8 and _number(left.zero) == 0
+    return {"dtype": dtypes.i32, "rectified": 1 if rectified else None}
+
+
 def _result(sums: Tensor, terms: list[Tensor], scales: list[Tensor | None], dtype: DType) -> Tensor:
     factors = [scale for scale in scales if scale is not None]
     scale = factors[0] * factors[1] if len(factors) == 2 else next(iter(factors), None)
@@ -197,7 +202,7 @@ def _multiply(
 ) -> tuple[Tensor, Tensor]:
     """The result, and the integer product behind it."""
     rank = op.info.rank
-    sums = b.emit(nn.MatmulOp, [left.integers, right.integers], dtype=dtypes.i32)
+    sums = b.emit(nn.MatmulOp, [left.integers, right.integers], **_sum_options(left))
     terms: list[Tensor] = []
     if _number(left.zero) != 0:
         terms.append(left.zero * _totals(right, range(rank - 2, rank - 1), centred=True))
@@ -219,7 +224,7 @@ def _convolve(
         options["fill"] = fill
 
     def conv(weights: Tensor) -> Tensor:
-        return b.emit(nn.ConvOp, [x, weights], dtype=dtypes.i32, **options)
+        return b.emit(nn.ConvOp, [x, weights], **options | _sum_options(left))
 
     def by_channel(values: Tensor) -> Tensor:
         return b.along(values, 1, x.rank)

@@ -6,13 +6,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar, Self
 
 from xdsl.ir import Region, SSAValue
+from xdsl.irdl import opt_prop_def
 from xdsl.rewriter import Rewriter
 
 from ...runtime import dtypes, expr
 from ...runtime.dtypes import Array, DType
 from ...runtime.expr import Dims
 from ..algebra import UndecidedError
-from ..attributes import TensorInfo, TensorType, info
+from ..attributes import IntAttr, TensorInfo, TensorType, info
 from ..layout import Layout
 from ..plain_op import PlainOp, require
 
@@ -108,8 +109,13 @@ def relayout(value: SSAValue, layout: Layout | None) -> SSAValue:
 
 
 class ProductOp(TensorOp):
-    """Sums products of two operands. Integers of 8 bits, of either sign, may be summed in i32."""
+    """Sums products of two operands. Integers of 8 bits, of either sign, may be summed in i32.
 
+    ``rectified=1`` says that the first operand's zero point is 0, as after a ReLU, so that most of
+    its bytes are likely to be small. That only guides the choice of a kernel.
+    """
+
+    rectified = opt_prop_def(IntAttr)
     KEEPS_DTYPE: ClassVar[bool] = False
 
     @property

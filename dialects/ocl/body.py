@@ -250,7 +250,7 @@ _CHANGES_TYPE = {
 class ApplyOp(BodyOp):
     """A function of each lane: ``%c = ocl.apply %a, %b f="add" : !ocl.value<f32, 8>``.
 
-    ``pack`` makes a vector of scalars, and ``low`` and ``high`` take its halves.
+    ``pack`` joins scalars or shorter vectors, and ``low`` and ``high`` take its halves.
     """
 
     name = "ocl.apply"

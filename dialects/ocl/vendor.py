@@ -29,7 +29,10 @@ class DotOp(BodyOp):
         %sums = ocl.dot %before, %a, %b of="quads" : !ocl.value<i32, 16>
 
     ``pairs`` are i16 times i16 (``vpmaddwd``), and ``quads`` u8 times i8 (``vpdpbusd``). Neither
-    saturates. Where the driver does not reach the instruction, a twin computes the same.
+    saturates. ``bytes`` (``vpmaddubsw``) are as quads, but each half of a word is a sum of its own,
+    in 16 bits, and the two products that it gains saturate.
+
+    Where the driver does not reach the instruction, a twin computes the same.
     """
 
     name = "ocl.dot"
@@ -40,7 +43,7 @@ class DotOp(BodyOp):
 
     def verify_(self) -> None:
         BodyOp.verify_(self)
-        require(self.of.data in ("pairs", "quads"), "a dot product is of pairs or of quads")
+        require(self.of.data in ("pairs", "quads", "bytes"), "expected pairs, quads or bytes")
         words = Vector(dtypes.i32, vector_of(self.result).width)
         found = {vector_of(value) for value in (*self.operands, self.result)}
         require(found == {words}, f"expected values of {words}")

@@ -470,7 +470,8 @@ class KernelBuilder:
     def pack(self, lanes: Sequence[Value]) -> Value:
         if len(lanes) == 1:
             return lanes[0]
-        return self.pure(ocl.ApplyOp, [v.ssa for v in lanes], lanes[0].dtype, len(lanes), f="pack")
+        width = sum(part.width for part in lanes)
+        return self.pure(ocl.ApplyOp, [v.ssa for v in lanes], lanes[0].dtype, width, f="pack")
 
     def each_lane(self, width: int, scalar: Callable[[int], Value]) -> Value:
         """A vector of what ``scalar`` gives for each lane, under that lane's masks."""

@@ -22,8 +22,9 @@ from ...transforms.implementation import Placement
 from .body import Body
 from .builder import KernelBuilder, Pointer, Value, below
 from .generator import Choice, Job, widest_vector
-from .multipliers import Multiplier, multiplier_for
+from .multipliers import SMALL_BYTES, Multiplier, indexable, multiplier_for
 from .product import Contraction, Product
+from .small_bytes import SmallBytes
 
 _MANY_ROWS = 1 << 20
 _PRIVATE_BYTES = 384 << 10
@@ -53,11 +54,7 @@ def register_tile(
             for column, other in enumerate(right):
                 at = row * vectors + column
                 sums[at] = multiplier.multiply_add(left, other, sums[at])
-    # A copy, since one index that is not constant would keep the sums out of registers.
-    results = k.private(dtype, rows * vectors, width)
-    with k.unrolled(rows * vectors) as position:
-        results[position] = sums[position]
-    return results
+    return indexable(sums, rows * vectors)
 
 
 def step_cycles(rows: int, vectors: int) -> float:
@@ -138,7 +135,7 @@ def _reads_in_place(group: nn.Group, product: Product, multiplier: Multiplier) -
     source = group.direct_argument(product.lhs)
     if source is None or nn.info(source).dtype is not multiplier.held:
         return False
-    if product.depths[-1] % multiplier.group != 0:
+    if product.depths[-1] % multiplier.group != 0 or multiplier is SMALL_BYTES:
         return False
     depth = [expr.symbol(f"d{i}", 0, expr.upper(n)) for i, n in enumerate(product.depths)]
     return not product.lhs_index(0, expr.symbol("row", 0, 1 << 20), depth)[1]
@@ -158,7 +155,7 @@ class VectorContraction(Contraction):
 
     def _schedules(self, group: nn.Group, target: Target) -> Iterator[dict[str, int]]:
         product = Product.of(group.anchor)
-        multiplier = multiplier_for(product.op, target)
+        multiplier = multiplier_for(product, target)
         steps = max(expr.upper(expr.product(_steps(product, multiplier))), 1)
         copied = not _reads_in_place(group, product, multiplier)
         sizes, packed = (*product.sizes[:3], steps), group.is_constant(product.rhs)
@@ -167,13 +164,13 @@ class VectorContraction(Contraction):
 
     def arithmetic_time(self, group: nn.Group, target: Target, placement: Placement) -> float:
         product = Product.of(group.anchor)
-        rate = target.gflops * 800 * multiplier_for(product.op, target).group
+        rate = target.gflops * 800 * multiplier_for(product, target).group
         return math.prod(product.sizes) * 2 / rate
 
     def operand_layouts(self, group: nn.Group, target: Target, result: Layout) -> list[Layout]:
         product, schedule = Product.of(group.anchor), self.schedule(group, target)
         lhs, rhs = super().operand_layouts(group, target, result)
-        multiplier = multiplier_for(product.op, target)
+        multiplier = multiplier_for(product, target)
         panel = weight_panel(multiplier.within(target), product.sizes[2], schedule["width"])
         straddles = (
             isinstance(product.op, nn.ConvOp) and product.batches != 1 and product.columns % panel
@@ -189,7 +186,7 @@ class VectorContraction(Contraction):
 class _Kernel:
     def __init__(self, job: Job) -> None:
         self._product = product = Product.of(job.group.anchor)
-        self._multiplier = multiplier = multiplier_for(product.op, job.target)
+        self._multiplier = multiplier = multiplier_for(product, job.target)
         self._shape = (
             job.setting("rows", most=32),
             job.setting("vectors", most=16),
@@ -208,10 +205,11 @@ class _Kernel:
         self._steps = _steps(product, multiplier)
         self._loop_steps = self._steps
         """The same, or all of them as one axis."""
+        self._small: SmallBytes | None = None
 
     def build(self) -> None:
         k, product = self._k, self._product
-        rows, vectors, width = self._shape
+        rows = self._shape[0]
         batch, part, block = expr.delinearise(k.tile, (product.batches, self._parts, self._blocks))
         first_row = block * self._strips * rows
         strips = expr.minimum(self._strips, self._all_strips - block * self._strips)
@@ -220,25 +218,30 @@ class _Kernel:
             first_column = (part * self._panels + panel) * self._panel
             right = self._right_reader(batch, first_column)
             with k.loop(strips) as strip:
-                sums = register_tile(
-                    k,
-                    self._multiplier,
-                    self._shape,
-                    self._loop_steps,
-                    lambda row, step: left(strip * rows + row, step),
-                    lambda step, column: right(strip, step, column),
-                )
-                start = first_row + strip * rows
-                with (
-                    k.loop(expr.minimum(rows, product.rows - start)) as row,
-                    k.unrolled(vectors) as v,
-                ):
-                    column = first_column + v * width + k.vector(width)
-                    at = k.assume_below(start + row, product.rows)
-                    with k.masked(below(column, product.columns)):
-                        self._body.finish(
-                            product.result_index(batch, at, column), sums[row * vectors + v]
-                        )
+                if self._small:
+                    sums = self._small.multiply(strip, lambda word, v: right(strip, (word,), v))
+                else:
+                    sums = register_tile(
+                        *(k, self._multiplier, self._shape, self._loop_steps),
+                        lambda row, step: left(strip * rows + row, step),
+                        lambda step, column: right(strip, step, column),
+                    )
+                self._finish(batch, first_row + strip * rows, first_column, sums)
+
+    def _finish(self, batch: Dim, first_row: Dim, first_column: Dim, sums: Pointer) -> None:
+        k, product, (rows, vectors, width) = self._k, self._product, self._shape
+        # Requantising is one long chain, so two vectors go through it side by side.
+        paired = product.op.multiplies_bytes and width == 8 and vectors % 2 == 0
+        together = 2 if paired and product.columns % (2 * width) == 0 else 1
+        with (
+            k.loop(expr.minimum(rows, product.rows - first_row)) as row,
+            k.unrolled(vectors // together) as v,
+        ):
+            column = first_column + v * together * width + k.vector(together * width)
+            at = k.assume_below(first_row + row, product.rows)
+            parts = [sums[row * vectors + v * together + part] for part in range(together)]
+            with k.masked(below(column, product.columns)):
+                self._body.finish(product.result_index(batch, at, column), k.pack(parts))
 
     def _depth(self, step: Dims, offset: Dim = 0) -> tuple[Dims, list[Dim]]:
         """The depth of one of a step's elements, and when it is not only there to fill a word."""
@@ -277,6 +280,11 @@ class _Kernel:
                 batch, existing, lambda depth, x: k.store(matrix, row * stride + depth, x)
             )
         self._loop_steps = (expr.product(self._steps),)
+        if multiplier is SMALL_BYTES:
+            blocks = expr.upper(self._loop_steps[0]) // 2
+            self._small = SmallBytes(matrix, stride, self._shape, blocks, self._strips)
+            with k.loop(strips) as strip:
+                self._small.split(strip)
         return lambda row, step: multiplier.words(
             matrix[row * stride + step[0] * group + k.vector(group)]
         )
@@ -360,7 +368,8 @@ class _Kernel:
 
         def fetching(reader: Callable[[Dims, int], Value]) -> Callable[[Dim, Dims, int], Value]:
             def value(strip: Dim, step: Dims, vector: int) -> Value:
-                if source and is_packed and vector == 0 and product.batches == 1:
+                first = vector == 0 and (not self._small or step[0] % 2 == 0)
+                if source and is_packed and first and product.batches == 1:
                     # Each strip fetches its share of the next panel.
                     turn = strip * steps + expr.linearise(step, self._loop_steps)
                     ahead = turn * math.ceil(self._panel * multiplier.group / self._strips)

@@ -16,8 +16,25 @@ from ...runtime.dtypes import DType
 from ...runtime.expr import Dim
 from ...runtime.target import Target
 from .builder import Pointer, Value
+from .product import Product
 
 _WIDEST = max(WIDTHS)
+_FEWEST_COLUMNS = 24
+"""With fewer, testing the activations takes longer than it saves."""
+_DEEPEST = 1 << 14
+
+
+def dot(instruction: str, sums: Value, left: Value, right: Value) -> Value:
+    operands = [sums.ssa, sums.builder.widen(left, sums.width).ssa, right.ssa]
+    return sums.builder.pure(ocl.DotOp, operands, sums.dtype, sums.width, of=instruction)
+
+
+def indexable(sums: Pointer, count: int) -> Pointer:
+    """A copy, since one index that is not constant would keep the sums out of registers."""
+    results = sums.builder.private(sums.element.dtype, count, sums.element.width)
+    with sums.builder.unrolled(count) as position:
+        results[position] = sums[position]
+    return results
 
 
 @dataclass(frozen=True)
@@ -38,9 +55,7 @@ class Multiplier:
         """``left`` is the same in all lanes."""
         if self.instruction is None:
             return left.to(self.sums).fma(right.to(self.sums), sums)
-        k = sums.builder
-        operands = [sums.ssa, k.widen(left, sums.width).ssa, right.ssa]
-        return k.pure(ocl.DotOp, operands, self.sums, sums.width, of=self.instruction)
+        return dot(self.instruction, sums, left, right)
 
     def words(self, elements: Value) -> Value:
         """Of a vector that runs along the depth, or along the depth within each lane."""
@@ -62,10 +77,10 @@ class Multiplier:
         if count <= _WIDEST:
             elements = pointer[start + k.vector(count)]
             return self.words(elements if self.widens else k.bitcast(elements, self.held))
-        if not self.widens and pointer.alignment % count == expr.known_factor(start) % count == 0:
+        aligned = pointer.alignment % count == expr.known_factor(start) % count == 0
+        if aligned and pointer.unchanging and not self.widens:
             return k.pure(ocl.LoadOp, [pointer.ssa], self.sums, width, [start], align=count)
-        halves = (self.packed(pointer, start + n, width // 2).ssa for n in (0, count // 2))
-        return k.pure(ocl.ApplyOp, [*halves], self.sums, width, f="pack")
+        return k.pack([self.packed(pointer, start + n, width // 2) for n in (0, count // 2)])
 
     def interleaved(self, steps: Sequence[Value]) -> Value:
         """Words from a vector for each step of the depth."""
@@ -78,14 +93,24 @@ class Multiplier:
 
 _PAIRS = Multiplier(dtypes.i32, dtypes.i16, 2, "pairs", temporaries=1)
 _QUADS = Multiplier(dtypes.i32, dtypes.u8, 4, "quads")
+SMALL_BYTES = Multiplier(dtypes.i32, dtypes.u8, 4, "quads", temporaries=5)
+"""See ``small_bytes``, which takes the place of the instruction."""
 
 
 def plain_multiplier(dtype: DType) -> Multiplier:
     return Multiplier(dtype, dtype)
 
 
-def multiplier_for(op: nn.ProductOp, target: Target) -> Multiplier:
+def multiplier_for(product: Product, target: Target) -> Multiplier:
+    op = product.op
     if not op.multiplies_bytes or not target.dot:
         return plain_multiplier(op.info.dtype.compute)
     signs = tuple(nn.info(operand).dtype for operand in op.operands)
-    return _QUADS if target.dot == 4 and signs == (dtypes.u8, dtypes.i8) else _PAIRS
+    if signs != (dtypes.u8, dtypes.i8):
+        return _PAIRS
+    if target.dot == 4:
+        return _QUADS
+    channels, depth = product.depths[-1], product.depth
+    in_blocks = isinstance(depth, int) and channels % 4 == 0 and depth % 8 == 0
+    worthwhile = product.sizes[2] >= _FEWEST_COLUMNS and 0 < expr.upper(depth) <= _DEEPEST
+    return SMALL_BYTES if op.rectified and in_blocks and worthwhile else _PAIRS

@@ -41,12 +41,9 @@ class WholeNumbers:
     def rounded(self, x: Value) -> Value:
         if (bounds := _clamped_to(x)) is None:
             return x.apply("round")
-        if x.builder.target.is_gpu:
-            # GPUs add eight times as fast as they round and convert.
-            whole = _Whole(x + ROUNDER, -ROUNDER, *bounds)
-            result = x.call("copysign", whole.source - ROUNDER, x)
-        else:
-            whole = _Whole(result := x.apply("round"), 0, *bounds)
+        # GPUs add eight times as fast as they round and convert, and CPUs twice as fast.
+        whole = _Whole(x + ROUNDER, -ROUNDER, *bounds)
+        result = x.call("copysign", whole.source - ROUNDER, x)
         self._known[result.ssa] = whole
         return result
 

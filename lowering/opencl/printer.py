@@ -320,7 +320,9 @@ class KernelPrinter:
             ):
                 helper = helpers.byte_values(source.dtype, source.width)
                 return self._call(helper, _as(words, source, x[0]))
-            case "convert" if result.dtype is dtypes.i32 and (exact := _unrounded(op.operands[0])):
+            case "convert" if (
+                self._sm and result.dtype is dtypes.i32 and (exact := _unrounded(op.operands[0]))
+            ):
                 return f"convert_{kind}_rte({self._names[exact]})"
             case "convert":
                 return f"convert_{kind}({x[0]})"
