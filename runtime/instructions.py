@@ -52,7 +52,9 @@ def spellings(instruction: str, lanes: int) -> Iterator[str]:
             return f"__builtin_astype({value}, {name}_{element})"
 
         operands = f"{cast('a', operand)}, {cast('b', operand)}"
-        total = f"{name}(c, {operands})" if accumulates else f"{cast('c', result)} + {name}({operands})"
+        total = (
+            f"{name}(c, {operands})" if accumulates else f"{cast('c', result)} + {name}({operands})"
+        )
         parameters = f"{words}, " * accumulates + f"{name}_{operand}, {name}_{operand}"
         types = (
             f"typedef {kind} {name}_{kind} __attribute__((ext_vector_type({count * lanes})));\n"

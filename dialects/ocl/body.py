@@ -292,7 +292,7 @@ def _require_access(pointer: SSAValue, accessed: Vector) -> None:
 class LoadOp(BodyOp):
     """Consecutive elements, or zeros where the mask is false. ``align`` counts elements.
 
-    Constant i8 may be read as i32 where the whole vector is aligned.
+    Bytes may be read as i32 where the whole vector is aligned.
     """
 
     name = "ocl.load"
@@ -303,8 +303,8 @@ class LoadOp(BodyOp):
 
     def verify_(self) -> None:
         BodyOp.verify_(self)
-        loaded, (space, element) = vector_of(self.result), pointee_of(self.operands[0])
-        words = (space, element, loaded.dtype) == ("constant", Vector(dtypes.i8), dtypes.i32)
+        loaded, (_, element) = vector_of(self.result), pointee_of(self.operands[0])
+        words = element in (Vector(dtypes.i8), Vector(dtypes.u8)) and loaded.dtype is dtypes.i32
         if not (words and self.align and self.align.data >= loaded.bytes):
             _require_access(self.operands[0], loaded)
 

@@ -269,6 +269,9 @@ class _Kernel:
                 existing = k.at_most(first_row + row, product.rows - 1)
                 depth, exists = self._depth(step, k.vector(group))
                 index, conditions = product.lhs_index(batch, existing, depth)
+                start = k.consecutive(source.address(index)) if source and in_place else None
+                if source and start is not None:
+                    return multiplier.packed(source.pointer, start, 1)
                 elements = body.read_or(product.fill, product.lhs, index, conditions + exists)
                 return multiplier.words(k.widen(elements, group))
 
@@ -285,9 +288,7 @@ class _Kernel:
             self._small = SmallBytes(matrix, stride, self._shape, blocks, self._strips)
             with k.loop(strips) as strip:
                 self._small.split(strip)
-        return lambda row, step: multiplier.words(
-            matrix[row * stride + step[0] * group + k.vector(group)]
-        )
+        return lambda row, step: multiplier.packed(matrix, row * stride + step[0] * group, 1)
 
     def _copy_row(self, batch: Dim, row: Dim, put: Callable[[Dim, Value], None]) -> None:
         k, product, group = self._k, self._product, self._multiplier.group

@@ -70,16 +70,16 @@ class Multiplier:
         return self.held is dtypes.i16 and self.group == 2
 
     def packed(self, pointer: Pointer, start: Dim, width: int) -> Value:
-        """A vector of the right operand, from memory in which its elements follow each other."""
+        """A vector of an operand, from memory in which its elements follow each other."""
         k, count = pointer.builder, width * self.group
         if self.group == 1:
             return pointer[start + k.vector(width)].to(self.sums)
-        if count <= _WIDEST:
-            elements = pointer[start + k.vector(count)]
-            return self.words(elements if self.widens else k.bitcast(elements, self.held))
         aligned = pointer.alignment % count == expr.known_factor(start) % count == 0
-        if aligned and pointer.unchanging and not self.widens:
-            return k.pure(ocl.LoadOp, [pointer.ssa], self.sums, width, [start], align=count)
+        if aligned and not self.widens:
+            share = pointer.unchanging
+            return k.pure(ocl.LoadOp, [pointer.ssa], self.sums, width, [start], share, align=count)
+        if count <= _WIDEST:
+            return self.words(pointer[start + k.vector(count)])
         return k.pack([self.packed(pointer, start + n, width // 2) for n in (0, count // 2)])
 
     def interleaved(self, steps: Sequence[Value]) -> Value:

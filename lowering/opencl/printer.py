@@ -197,7 +197,7 @@ class KernelPrinter:
                 self._line(f"PREFETCH({names[0]} + ({at[0]}));")
             case ocl.PrivateOp():
                 element = self._moved(pointee_of(op.result)[1])
-                large = element.bytes * op.count.data > 1024
+                large = element.bytes * op.count.data > 1024 or element.bytes == 1
                 array = f"{type_name(element)} {self._name(op.result)}[{max(op.count.data, 1)}]"
                 self._line(f"{array}{' __attribute__((aligned(64)))' * large};")
             case ocl.LocalOp():
@@ -341,7 +341,7 @@ class KernelPrinter:
         if element == vector:
             if space == "private" or self._moved(vector) == vector:
                 return f"{name}[{address}]"
-        elif align < vector.width or space == "private":
+        elif align < vector.width or (space == "private" and element.dtype is vector.dtype):
             return None
         vector = self._moved(vector)
         kind = pointer_name(pointer).replace(f" {type_name(element)} *", f" {type_name(vector)} *")

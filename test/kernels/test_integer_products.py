@@ -51,6 +51,9 @@ def convolutions(b, feeds):
     return {
         "padded": conv(x, 7, (20, 12, 3, 3), pads=1),
         "pointwise": conv(b.pin(x, "nhwc"), 0, (35, 12, 1, 1)),
+        "rectified": conv(
+            b.pin(image("deep", (1, 8, 5, 5), np.uint8), "nhwc"), 0, (32, 8, 3, 3), pads=1
+        ),
         "odd": conv(signed, -3, (9, 10, 2, 2), strides=2, pads=1),
         "planar": conv(image("rgb", (1, 3, 12, 12), np.uint8), 114, (16, 3, 7, 7), pads=3),
         "depthwise": conv(x, 200, (12, 1, 3, 3), by_filter, np.uint8, pads=1, groups=12),
@@ -77,7 +80,11 @@ def matmuls(b, feeds):
     }
 
 
-@pytest.mark.parametrize("configuration", CONFIGURATIONS)
+def slow_unless(names, *quick):
+    return [pytest.param(n, marks=() if n in quick else pytest.mark.slow) for n in names]
+
+
+@pytest.mark.parametrize("configuration", slow_unless(CONFIGURATIONS, "avx2", "avx512-vnni", "gpu"))
 @pytest.mark.parametrize("products", [convolutions, matmuls])
 def test_exact(products, configuration, device):
     b, feeds = clathe.Builder(), {}
@@ -87,7 +94,7 @@ def test_exact(products, configuration, device):
     assert {node["precision"] for node in nodes} == {"int8"}
 
 
-@pytest.mark.parametrize("configuration", CONFIGURATIONS[:-1])
+@pytest.mark.parametrize("configuration", slow_unless(CONFIGURATIONS[:-1], "avx2"))
 def test_symbolic_rows_and_depth(configuration, device):
     b = clathe.Builder()
     n = b.symbol("n", range(1, 23))
@@ -95,3 +102,27 @@ def test_symbolic_rows_and_depth(configuration, device):
     module = b.finish({"z": centred(x, 11) @ centred(y, -2)})
     runs = [{"x": extreme((n, n), np.uint8), "y": extreme((n, 24), np.int8)} for n in (22, 1, 7)]
     check(module, *runs, tolerance=0, **options(configuration, device))
+
+
+@pytest.mark.parametrize("weight", [-128, 127])
+def test_sums_of_small_bytes_at_the_edge_of_16_bits(weight, device):
+    """Four activations that share a 16-bit sum add up to just under, and just over, its limit."""
+    x = np.zeros((45, 40), np.uint8)
+    for row, total in enumerate(range(252, 263)):
+        block = row % 5 * 8 + row % 2 * 2
+        x[4 * row + row % 4, block + np.array([0, 1, 4, 5])] = 100, 50, 60, total - 210
+    b = clathe.Builder()
+    weights = b.constant(np.full((40, 32), weight, np.int8))
+    module = b.finish({"y": centred(b.input("x", x.shape, "u8"), 0) @ centred(weights, 0)})
+    chosen = options("avx2", device)
+    assert 'of="bytes"' in str(clathe.lower(module, to="kernel", target=chosen["target"]))
+    check(module, {"x": x}, {"x": np.full_like(x, 255)}, {"x": x // 2}, tolerance=0, **chosen)
+
+
+@pytest.mark.parametrize("configuration", ["avx2", "avx512-vnni"])
+def test_kernels_survive_printing(configuration, device, tmp_path):
+    b, feeds = clathe.Builder(), {}
+    module = b.finish({"plain": matmuls(b, feeds)["plain"]})
+    chosen, path = options(configuration, device), tmp_path / "kernels.mlir"
+    path.write_text(str(clathe.lower(module, to="kernel", target=chosen["target"])))
+    check(module, feeds, tolerance=0, lowered=path, device=device)
