@@ -36,7 +36,7 @@ class Model:
         self.queue = queue
         fixed = isinstance(program, Executable)
         self.inputs = list(program.plan.inputs if fixed else program.inputs)
-        self._names = {port.name for port in self.inputs}
+        self._names = dict.fromkeys(port.name for port in self.inputs).keys()
         self._outputs = list(program.plan.outputs) if fixed else None
         self._recipe: Recipe | None = recipe
         self._follower = None if fixed else program

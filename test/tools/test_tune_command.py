@@ -75,6 +75,11 @@ def tuned_nodes(model):
     return [node["name"] for node in model.report()["nodes"] if node.get("tuned")]
 
 
+def test_trials_keep_to_the_threads(tune, timer, compiled):
+    tune("--threads", "1")
+    assert {plan.cores for plan in timer.plans} == {compiled(threads=1).executable.plan.cores}
+
+
 def test_later_compilations_use_the_winners(tune, timer, compiled, command):
     assert tuned_nodes(compiled()) == []
     result = tune()
