@@ -126,6 +126,7 @@ class _Exporter:
             launches=self._launches,
             arena_bytes=program.arena_bytes.data,
             counter_bytes=self._counter_bytes,
+            aligned_inputs=any(map(self._needs_aligned_inputs, self._alone)),
             checked=[faults[offset] for offset in sorted(faults)],
             summary={
                 "launches": len(self._launches),
@@ -141,6 +142,15 @@ class _Exporter:
 
     def _ports(self, kind: type[buf.InputOp | buf.OutputOp]) -> list[Port]:
         return [port(op.key.data, buf.held(op.result)) for op in self._ops if isinstance(op, kind)]
+
+    def _needs_aligned_inputs(self, launch: ocl.LaunchOp) -> bool:
+        pointers = zip(launch.memory, self._kernels[launch.kernel.data].pointers)
+        users = (
+            u.operation for x, p in pointers if isinstance(x.owner, buf.InputOp) for u in p.uses
+        )
+        return any(
+            not isinstance(op, ocl.LoadOp) or (op.align and op.align.data > 1) for op in users
+        )
 
     def _start_of(self, memory: SSAValue) -> Address:
         root = memory.owner

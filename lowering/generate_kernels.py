@@ -68,7 +68,7 @@ def implementation_of(launch: buf.LaunchOp, group: nn.Group, target: Target) -> 
     raise UnsupportedError(f"{launch.label.data}: {choice} can run this {group.kind} on the target")
 
 
-def _operand(memory: SSAValue) -> tuple[Operand, int]:
+def _operand(memory: SSAValue, target: Target) -> tuple[Operand, int]:
     """What a kernel must know of the memory, and the bytes from its root to the pointer."""
     place, tensor = buf.Place.of(memory), buf.held(memory)
     address = place.address
@@ -79,7 +79,10 @@ def _operand(memory: SSAValue) -> tuple[Operand, int]:
     # A halo is cleared from the start of the root.
     start = 0 if whole else start - start % per_byte
     offset = start * tensor.dtype.size // per_byte
-    return Operand(tensor, address - start, math.gcd(offset, ALIGNMENT), constant, whole), offset
+    # A CPU loses nothing by it, and can then read the caller's array where it is.
+    anywhere = isinstance(place.root, buf.InputOp) and not target.is_gpu
+    alignment = tensor.dtype.size if anywhere else math.gcd(offset, ALIGNMENT)
+    return Operand(tensor, address - start, alignment, constant, whole), offset
 
 
 class _Lowering:
@@ -117,7 +120,7 @@ class _Lowering:
     def _node(self, number: int, launch: buf.LaunchOp) -> ocl.NodeOp:
         group = nn.Group(launch.body)
         generator = implementation_of(launch, group, self._target)
-        operands, offsets = zip(*map(_operand, launch.operands))
+        operands, offsets = zip(*(_operand(x, self._target) for x in launch.operands))
         roots = [buf.Place.of(memory).root for memory in launch.operands]
         backwards = self._goes_backwards(launch, roots)
         identity = fingerprint(launch), operands, backwards

@@ -97,3 +97,5 @@ class Plan:
     """Where the model has control flow, what runs in the place of ``launches``."""
     shrinking: Sequence[tuple[str, Dim]] = ()
     """Nodes with a size that small inputs make negative, as when a window does not fit in them."""
+    aligned_inputs: bool = True
+    """Whether kernels count on ``ALIGNMENT`` for the inputs too."""

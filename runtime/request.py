@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -14,6 +14,7 @@ import pyopencl.array as cl_array
 import pyopencl.tools as cl_tools
 
 from ..errors import Error
+from .borrowing import LEAST_BYTES, Borrowed
 from .dtypes import raw_bytes
 from .executable import Binding, Executable
 from .plan import ALIGNMENT, Node
@@ -62,6 +63,7 @@ class Request:
         self._output_shapes: list[tuple[int, ...]] = []
         self._uploader = Uploader(self._queue)
         self._repeat: _Repeat | None = None
+        self._borrows = False
 
     def run(
         self,
@@ -87,6 +89,11 @@ class Request:
             self._sizes = sizes
             self._output_shapes = [port.shape_at(self._sizes) for port in plan.outputs]
             self._shapes = shapes
+            extents = zip((*plan.inputs, *plan.outputs), (*shapes, *self._output_shapes))
+            large = any(math.prod(shape) * port.type.size >= LEAST_BYTES for port, shape in extents)
+            self._borrows = large and not plan.flow and bool(queue.device.type & cl.device_type.CPU)
+        if self._borrows and not on_device and not out:
+            return self._run_in_place(arrays, enqueue)
         results = self._results(out, on_device)
         ports = (*plan.inputs, *plan.outputs)
         bindings = [self._binding(*entry) for entry in enumerate(zip(ports, (*arrays, *results)))]
@@ -96,6 +103,24 @@ class Request:
         _uploads = self._upload(arrays, bindings)
         self.executable.bind(bindings, self._sizes)
         return self._finish(arrays, results, bindings, (enqueue or self.executable.enqueue)())
+
+    def _run_in_place(
+        self, arrays: Sequence[Any], enqueue: Callable[[], cl.Event | None] | None
+    ) -> dict[str, Any]:
+        plan, borrowed = self._plan, Borrowed(self._queue)
+        for slot, array in enumerate(arrays):
+            borrowed.offer_input(slot, array, not plan.aligned_inputs)
+        outputs = enumerate(zip(plan.outputs, self._output_shapes), len(arrays))
+        results = [borrowed.new_output(slot, shape, port.dtype) for slot, (port, shape) in outputs]
+        entries = enumerate(zip((*plan.inputs, *plan.outputs), (*arrays, *results)))
+        bindings = [borrowed.bindings.get(slot) or self._binding(slot, x) for slot, x in entries]
+        try:
+            _uploads = self._upload(arrays, bindings, borrowed.bindings)
+            self.executable.bind(bindings, self._sizes)
+            last = (enqueue or self.executable.enqueue)()
+            return self._finish(arrays, results, bindings, last, borrowed.bindings)
+        finally:
+            borrowed.give_back()
 
     def trace(
         self, inputs: Mapping[str, Any], after: Watcher, queue: cl.CommandQueue
@@ -109,10 +134,12 @@ class Request:
 
         return self.run(inputs, {}, enqueue)
 
-    def _upload(self, arrays: Sequence[Any], bindings: Sequence[Binding]) -> list[cl.Event]:
+    def _upload(
+        self, arrays: Sequence[Any], bindings: Sequence[Binding], in_place: Container[int] = ()
+    ) -> list[cl.Event]:
         uploads: list[cl.Event] = []
         for slot, (array, (buffer, _)) in enumerate(zip(arrays, bindings)):
-            if not is_on_device(array) and array.size:
+            if not is_on_device(array) and array.size and slot not in in_place:
                 uploads += self._uploader.upload(slot, buffer, raw_bytes(array))
         return uploads
 
@@ -122,6 +149,7 @@ class Request:
         results: Sequence[Any],
         bindings: Sequence[Binding],
         last: cl.Event | None,
+        in_place: Container[int] = (),
     ) -> dict[str, Any]:
         plan, queue = self._plan, self._queue
         if arrays and all(map(is_on_device, arrays)):
@@ -130,10 +158,10 @@ class Request:
             following = [*bindings[: len(arrays)], *(self._binding(*entry) for entry in entries)]
             self.executable.bind(following, self._sizes)
             self._repeat = _Repeat(list(map(weakref.ref, arrays)), spares, following)
-        for result, (buffer, _) in zip(results, bindings[len(arrays) :]):
+        for slot, result in enumerate(results, len(arrays)):
             if not is_on_device(result):
-                if result.size:
-                    cl.enqueue_copy(queue, raw_bytes(result), buffer)
+                if result.size and slot not in in_place:
+                    cl.enqueue_copy(queue, raw_bytes(result), bindings[slot][0])
             elif last is not None:
                 result.add_event(last)
         self.executable.raise_faults()

@@ -229,12 +229,13 @@ class HoldsOp(BodyOp):
 
 KERNEL_FUNCTIONS = {
     **dict.fromkeys(("convert", "bitcast", "splat", "low", "high", "exp2", "any", "popcount"), 1),
-    **dict.fromkeys(("larger", "copysign", "fast_div"), 2),
+    **dict.fromkeys(("larger", "copysign", "fast_div", "shuffle"), 2),
     "fma": 3,
 }
 """Beyond the scalar table. ``exp2`` and ``fast_div`` are approximate; ``larger`` may drop NaN."""
 _CHANGES_TYPE = {
     "any",
+    "shuffle",
     "convert",
     "bitcast",
     "splat",

@@ -10,8 +10,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from ...dialects import nn, ocl
-from ...runtime import dtypes, expr
+from ...dialects import nn
+from ...runtime import expr
 from ...runtime.expr import Dim, Dims
 from .builder import Value, at_lane, inside
 
@@ -29,13 +29,6 @@ def without_added_zeros(
     return recomputed(body, op, index, conditions, sums)
 
 
-def any_is_nan(x: Value) -> Value:
-    lost = x.ne(x)
-    if x.width == 1:
-        return lost
-    return x.builder.pure(ocl.ApplyOp, [lost.ssa], dtypes.boolean, 1, f="any")
-
-
 def recomputed(
     body: Body, op: nn.ConvOp, index: Sequence[Dim], conditions: Sequence[Dim], sums: Value
 ) -> Value:
@@ -43,7 +36,7 @@ def recomputed(
     k = body.k
     result = k.private(sums.dtype, 1, sums.width)
     result[0] = sums
-    with k.given(any_is_nan(sums)), k.masked(*conditions), k.loop(sums.width, unroll=1) as lane:
+    with k.given(sums.ne(sums).any()), k.masked(*conditions), k.loop(sums.width, unroll=1) as lane:
         with k.at_lane(lane):
             exact = _sum(body, op, tuple(at_lane(position, lane) for position in index))
         is_turn = k.index_value(k.vector(sums.width)).eq(k.index_value(lane))

@@ -142,13 +142,21 @@ class Body:
 
     def checked_index(self, value: Value, extent: Dim, checked: bool) -> Dim:
         """A scalar from data, clamped to ``extent``. One outside it is a fault if ``checked``."""
+        return self.index_below(self.clamped(value, extent, checked), extent)
+
+    def clamped(self, value: Value, extent: Dim, checked: bool) -> Value:
+        """As ``checked_index`` for each lane, as i32."""
         k = self.k
         wide = value if value.dtype is dtypes.i32 else value.to(dtypes.i64)
         clamped = wide.min(k.index_value(extent - 1).to(wide.dtype)).max(0)
         if checked:
-            with k.given(k.unmasked() & k.holds(extent - 1).select(clamped.ne(wide), True)):
+            faulty = k.unmasked() & k.holds(extent - 1).select(clamped.ne(wide), True)
+            with k.given(faulty.any()):
                 self.extras.faults(k)[0] = 1
-        return k.as_index(clamped, 0, max(expr.upper(extent) - 1, 0))
+        return clamped.to(dtypes.i32)
+
+    def index_below(self, value: Value, extent: Dim) -> Dim:
+        return self.k.as_index(value, 0, max(expr.upper(extent) - 1, 0))
 
     def _argument(self, argument: BlockArgument, index: Sequence[Dim]) -> Value:
         memory = self.inputs[argument.index]
@@ -259,19 +267,51 @@ class _Algebra:
                 return True
             return any(value.index == i and expr.upper(n - extent) <= 0 for i, n in own)
 
-        def at(lane: int | None) -> Value:
-            index: list[Dim] = []
-            for value, extent in zip(indices, shape):
-                if value.index is not None and safe(value, extent):
-                    index.append(value.index if lane is None else at_lane(value.index, lane))
-                else:
-                    index.append(self._body.checked_index(value[lane or 0], extent, checked))
-            with k.masked(*(extent - 1 for extent in shape)):
-                return self._body.read(source, index)
+        body = self._body
+        clamped = {
+            axis: body.clamped(value, extent, checked)
+            for axis, (value, extent) in enumerate(zip(indices, shape))
+            if not safe(value, extent)
+        }
 
-        scattered = [v.width for v, extent in zip(indices, shape) if not safe(v, extent)]
-        width = max([*scattered, k.unmasked().width if checked else 1])
-        return at(None) if width == 1 else k.each_lane(width, at)
+        def read(lane: int | None, given: Mapping[int, Dim] = {}) -> Value:
+            index: list[Dim] = []
+            for axis, (value, extent) in enumerate(zip(indices, shape)):
+                if axis in given:
+                    index.append(given[axis])
+                elif axis in clamped:
+                    index.append(body.index_below(clamped[axis][lane or 0], extent))
+                elif value.index is not None:
+                    index.append(value.index if lane is None else at_lane(value.index, lane))
+            with k.masked(*(extent - 1 for extent in shape)):
+                return body.read(source, index)
+
+        width = max((value.width for value in clamped.values()), default=1)
+        if width == 1:
+            return read(None)
+        axis, *others = (axis for axis, value in enumerate(indices) if value.width > 1)
+        stored, dtype = body.direct(source), nn.info(source).dtype.compute
+        along = stored is not None and stored.info.physical.innermost(shape) == axis
+        if (
+            k.target.is_gpu
+            or others
+            or not along
+            or dtype.size != 4
+            or expr.lower(shape[axis]) < width
+        ):
+            return k.each_lane(width, read)
+        # Indices that lie close together, as in padding and enlarging, take one load and a shuffle.
+        start = clamped[axis][0].min(k.index_value(shape[axis] - width))
+        offsets, result = (clamped[axis] - start).to(dtypes.u32), k.private(dtype, 1, width)
+        apart = (offsets >= width).any()
+        with k.given(apart):
+            result[0] = k.each_lane(width, read)
+        with k.given(apart.eq(False)), k.at_lane(0):
+            window = read(
+                0, {axis: body.index_below(start, shape[axis] - width + 1) + k.vector(width)}
+            )
+            result[0] = k.pure(ocl.ApplyOp, [window.ssa, offsets.ssa], dtype, width, f="shuffle")
+        return result[0]
 
     def repeat(
         self,

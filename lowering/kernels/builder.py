@@ -60,6 +60,12 @@ class Value(Operators):
             return self
         return self.builder.pure(ocl.ExtractOp, [self.ssa], self.dtype, 1, lane=lane)
 
+    def any(self) -> Value:
+        """Whether a lane of these bools is true."""
+        if self.width == 1:
+            return self
+        return self.builder.pure(ocl.ApplyOp, [self.ssa], dtypes.boolean, 1, f="any")
+
     def halves(self) -> tuple[Value, Value]:
         low, high = (
             self.builder.pure(ocl.ApplyOp, [self.ssa], self.dtype, self.width // 2, f=half)

@@ -147,6 +147,8 @@ class Rates:
     registers: float = 50
     memory: float = 1.23
     """The bandwidth for a node's tensors, part of which stay in the cache."""
+    code: float = 0.001
+    """Of fetching an instruction of the epilogue, which is unrolled."""
     restart: float = 0.5
     """In place of ``start``, for a group that has fetched a tile during the last one's epilogue."""
     patch: float = 1.5
@@ -242,7 +244,8 @@ def estimate(unit: Unit, target: Target, work: Work, s: Schedule, rates: Rates =
     pause = rates.step + rates.exposed * ((s.stages == 2) & (steps > 2))
     ends = outputs * (work.result_bytes * rates.store + rates.slice * (s.slices - 1)) / fetch
     ends = ends + outputs * (work.epilogue + 4) * rates.arithmetic / scalar
-    starts = rates.start + (rounds - 1) * np.where(s.resident, rates.restart, rates.start)
+    code = outputs / lanes * (work.epilogue + 4) * rates.code
+    starts = code + rates.start + (rounds - 1) * np.where(s.resident, rates.restart, rates.start)
     time = loop + each * ends + starts + rounds * steps * pause
     moved = work.lhs_bytes + work.batches * work.rows * work.columns * work.result_bytes
     # A smooth maximum, so that better schedules stay ahead where memory is the limit.

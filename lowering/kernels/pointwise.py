@@ -26,7 +26,7 @@ from .generator import GPU_LANES, Generator, Job, access_width, require_short_ax
 
 _CPU_TILE_WORK = 1 << 15
 """Element operations that are worth a work-group of their own."""
-_CPU_SPAN = 512
+_CPU_SPAN, _ACROSS_SPAN = 512, 8
 _UNROLLED_TAPS = 25
 
 Visit = Callable[[Body, list[tuple[Dims, list[Dim]]]], None]
@@ -42,10 +42,12 @@ def sweep(
     strip: int = 1,
     flat: bool = False,
     width: int | None = None,
+    across: int | None = None,
 ) -> None:
     """A kernel that visits each index of ``tensor``. A strip lies along the last axis.
 
-    With ``flat``, vectors may run across the ends of rows.
+    With ``flat``, vectors may run across the ends of rows. ``across`` is an axis along which an
+    operand lies: a CPU takes it next after a short span, while the operand's lines are cached.
     """
     target, shape = job.target, tensor.shape
     width = width or access_width(target, tensor)
@@ -64,6 +66,10 @@ def sweep(
     else:
         span = vectors if expr.upper(vectors) <= _CPU_SPAN else _CPU_SPAN // 4
         share = math.ceil(_CPU_TILE_WORK / max(expr.upper(span) * width * strip * work, 1))
+    across = across if across in outer and not target.is_gpu else None
+    if across is not None:
+        span = expr.minimum(vectors, _ACROSS_SPAN) if isinstance(vectors, int) else _ACROSS_SPAN
+        share = math.ceil(_CPU_TILE_WORK / (expr.upper(span) * width * strip * work))
     spans = 1 if span == vectors else expr.ceil_div(vectors, span)
     items = expr.product(extents) * spans
     share = share if target.is_gpu else max(min(share, expr.upper(items)), 1)
@@ -72,7 +78,11 @@ def sweep(
     with k.loop(1 if target.is_gpu else share) as step:
         item = k.tile * share + step + k.lane
         with k.when(below(item, items)):
-            *positions, part = expr.delinearise(k.assume_below(item, items), [*extents, spans])
+            counts = dict[int | None, Dim](zip(outer, extents)) | {None: spans}
+            order = sorted(counts, key=lambda dim: across is not None and dim == across)
+            turn = k.assume_below(item, items)
+            place = dict(zip(order, expr.delinearise(turn, [counts[dim] for dim in order])))
+            positions, part = [place[dim] for dim in outer], place[None]
             with k.loop(span) as vector:
                 along = (part * span + vector) * width + k.vector(width)
                 index = dict(zip(outer, positions))
@@ -137,7 +147,13 @@ class Pointwise(Generator):
             finish_strip(body, strip, element)
 
         work = len(group.arguments) + group.arithmetic(group.epilogue)
-        sweep(job, group.output, visit, work=work, flat=op is None)
+        tensors = (nn.info(x) for x in group.arguments if op is None)
+        axes = [t.physical.innermost(t.shape) for t in tensors if t.shape == group.output.shape]
+        own = group.output.physical.innermost(group.output.shape)
+        across = next((axis for axis in axes if axis != own), None)
+        short = own is None or expr.upper(group.output.shape[own]) < job.target.lanes
+        flat = op is None and (across is None or short or job.target.is_gpu)
+        sweep(job, group.output, visit, work=work, flat=flat, across=across)
 
 
 def is_depthwise(op: object) -> bool:

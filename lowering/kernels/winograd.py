@@ -21,7 +21,7 @@ from ...runtime import dtypes, expr
 from ...runtime.expr import Dim, Dims
 from ...runtime.target import Target
 from ...transforms.implementation import Placement
-from .added_zeros import any_is_nan, recomputed
+from .added_zeros import recomputed
 from .builder import Pointer, Value, below, inside
 from .contraction_cpu import VectorContraction, register_tile, step_cycles, weight_panel
 from .generator import Job
@@ -277,7 +277,7 @@ class _Kernel:
             for x, value in enumerate(results):
                 line[x] = value
             total = results[0] + results[1] + (results[2] + results[3])
-            with k.given(any_is_nan(total - total)), k.loop(4, unroll=1) as x:
+            with k.given((total - total).ne(0).any()), k.loop(4, unroll=1) as x:
                 lost = line[x] + (line[x] - line[x])
                 line[x] = recomputed(self._body, self._op, *place(x), lost)
             for x in range(4):
