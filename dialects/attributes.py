@@ -201,7 +201,7 @@ class TargetAttr(PlainAttr[Target]):
         figures = dict(SettingsAttr.parse_bare(parser))
         known = {field.name for field in dataclasses.fields(Target)[1:]}
         for key, value in figures.items():
-            if key not in known or value < (key not in ("sm", "dot")):
+            if key not in known or value < (key not in ("sm", "dot", "bf16_dot")):
                 parser.raise_error(f"{key} = {value} does not describe a target")
         return dataclasses.replace(target, **figures)
 

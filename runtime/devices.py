@@ -15,7 +15,7 @@ import pyopencl as cl
 
 from ..errors import Error, UnsupportedError
 from . import lifetimes
-from .instructions import dot_elements
+from .instructions import dot_elements, has_instruction
 from .target import TARGETS, Target
 
 HOW_TO_GET_ONE = (
@@ -159,7 +159,8 @@ def describe(device: cl.Device) -> Target:
         many = lanes == 16 or platform.machine().lower() in ("aarch64", "arm64")
         cache_bytes = (1024 if lanes == 16 else 512) << 10
         figures = 32 if many else 16, cache_bytes, units * lanes * 10, 60, 3000
-        return Target("cpu", units, lanes, *figures, dot=dot_elements())
+        dots = {"dot": dot_elements(), "bf16_dot": int(has_instruction("bf16"))}
+        return Target("cpu", units, lanes, *figures, **dots)
     sm = 0
     if "cl_nv_device_attribute_query" in device.extensions:
         sm = device.compute_capability_major_nv * 10 + device.compute_capability_minor_nv

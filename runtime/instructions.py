@@ -15,7 +15,6 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -23,7 +22,14 @@ import pyopencl as cl
 
 from .cache import cache_folder, replacing
 
-_USE = re.compile(r"#ifdef NATIVE_(pairs|quads|bytes)_(4|8|16)\b")
+_USE = re.compile(r"#ifdef NATIVE_(pairs|quads|bytes|bf16)_(4|8|16)\b")
+_FLAGS = {
+    "pairs": ["avx2"],
+    "bytes": ["avx2"],
+    "quads": ["avx512_vnni", "avx_vnni"],
+    "bf16": ["avx512_bf16"],
+}
+_BITS = {"char": 8, "short": 16, "__bf16": 16, "int": 32, "float": 32}
 _PROBE_SECONDS = 120
 _KILLED = -9
 _lock = threading.Lock()
@@ -37,50 +43,57 @@ def cpu_flags() -> frozenset[str]:
     return frozenset()
 
 
+def has_instruction(name: str) -> bool:
+    return not cpu_flags().isdisjoint(_FLAGS[name])
+
+
 def dot_elements() -> int:
     """The most integer products that one instruction adds into each 32-bit lane; see ``Target``."""
-    return 4 if cpu_flags() & {"avx512_vnni", "avx_vnni"} else 2 if "avx2" in cpu_flags() else 0
+    return 4 if has_instruction("quads") else 2 if has_instruction("pairs") else 0
 
 
-def spellings(instruction: str, lanes: int) -> Iterator[str]:
-    """Definitions of the instruction's macro, with those first that no known driver aborts on."""
-    macro, words, bits = f"NATIVE_{instruction}_{lanes}", f"int{lanes}", 32 * lanes
-    name = macro.lower()
+def spellings(instruction: str, lanes: int) -> list[str]:
+    """Definitions of the instruction's macro, with those first that no known driver aborts on.
 
-    def intrinsic(llvm: str, operand: str, result: str, accumulates: bool = False) -> str:
-        def cast(value: str, element: str) -> str:
-            return f"__builtin_astype({value}, {name}_{element})"
+    The macro is the body of a function of the sums ``c`` and the words ``a`` and ``b``.
+    """
+    macro, bits = f"NATIVE_{instruction}_{lanes}", 32 * lanes
+    name, sums = macro.lower(), "float" if instruction == "bf16" else "int"
 
-        operands = f"{cast('a', operand)}, {cast('b', operand)}"
-        total = (
-            f"{name}(c, {operands})" if accumulates else f"{cast('c', result)} + {name}({operands})"
+    def cast(value: str, element: str) -> str:
+        return f"__builtin_astype({value}, {name}_{element})"
+
+    def intrinsic(llvm: str, operand: str, product: str | None = None) -> str:
+        """With a type for its ``product``, it leaves adding to the sums to us."""
+        result, operands = product or sums, f"{cast('a', operand)}, {cast('b', operand)}"
+        total = f"{cast('c', result)} + {name}({operands})" if product else f"{name}(c, {operands})"
+        parameters = ", ".join(f"{name}_{x}" for x in [sums, operand, operand][bool(product) :])
+        types = "".join(
+            f"typedef {x} {name}_{x} __attribute__((ext_vector_type({bits // _BITS[x]})));\n"
+            for x in sorted({sums, result, operand})
         )
-        parameters = f"{words}, " * accumulates + f"{name}_{operand}, {name}_{operand}"
-        types = (
-            f"typedef {kind} {name}_{kind} __attribute__((ext_vector_type({count * lanes})));\n"
-            for kind, count in (("char", 4), ("short", 2), ("int", 1))
-        )
-        return (
-            f'{"".join(types)}{name}_{result} {name}({parameters}) __asm__("llvm.x86.{llvm}");\n'
-            f"#define {macro} return {cast(total, 'int')};\n"
-        )
+        declaration = f'{name}_{result} {name}({parameters}) __asm__("llvm.x86.{llvm}");'
+        return f"{types}{declaration}\n#define {macro} return {cast(total, sums)};\n"
 
-    def assembly(text: str, kind: str) -> str:
+    def assembly(text: str, kind: str = "v") -> str:
         operands = f'"+{kind}"(c) : "{kind}"(a), "{kind}"(b)'
         return f'#define {macro} __asm__("{text} %2, %1, %0" : {operands}); return c;\n'
 
     if instruction == "pairs":
-        llvm = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
-        yield intrinsic(llvm[lanes], "short", "int")
-        return
+        llvm = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[lanes]
+        return [intrinsic(llvm, "short", "int")]
     if instruction == "bytes":
-        llvm = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}
-        yield intrinsic(llvm[lanes], "char", "short")
-        return
-    evex = lanes == 16 or "avx512_vnni" in cpu_flags()
-    yield assembly("vpdpbusd", "v") if evex else assembly("%{vex%} vpdpbusd", "x")
-    yield intrinsic(f"avx512.vpdpbusd.{bits}", "char", "int", accumulates=True)
-    yield intrinsic(f"avx512.vpdpbusd.{bits}", "int", "int", accumulates=True)
+        llvm = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}[
+            lanes
+        ]
+        return [intrinsic(llvm, "char", "short")]
+    # Newer versions of LLVM take the elements' own type, and older ones take words.
+    if instruction == "bf16":
+        llvm = f"avx512bf16.dpbf16ps.{bits}"
+        return [assembly("vdpbf16ps"), intrinsic(llvm, "__bf16"), intrinsic(llvm, "int")]
+    llvm, evex = f"avx512.vpdpbusd.{bits}", lanes == 16 or "avx512_vnni" in cpu_flags()
+    inline = assembly("vpdpbusd") if evex else assembly("%{vex%} vpdpbusd", "x")
+    return [inline, intrinsic(llvm, "char"), intrinsic(llvm, "int")]
 
 
 def with_instructions(device: cl.Device, source: str) -> str:
@@ -92,8 +105,7 @@ def with_instructions(device: cl.Device, source: str) -> str:
 
 @cache
 def _definition(device: cl.Device, instruction: str, lanes: int) -> str:
-    present = dot_elements() >= (4 if instruction == "quads" else 2)
-    present = present and (lanes < 16 or "avx512bw" in cpu_flags())
+    present = has_instruction(instruction) and (lanes < 16 or "avx512bw" in cpu_flags())
     if device.type != cl.device_type.CPU or not present:
         return ""
     working = (s for s in spellings(instruction, lanes) if works(device, instruction, lanes, s))

@@ -36,6 +36,8 @@ class Target:
     dot: int = 0
     """The integer products that one instruction of a CPU adds into a lane: 4 with AVX-512 VNNI or
     AVX-VNNI, 2 with AVX2, and 0 if no such instruction may be used."""
+    bf16_dot: int = 0
+    """1 if a CPU's ``vdpbf16ps`` may be used."""
 
     def __post_init__(self) -> None:
         valid = {name: lo <= getattr(self, name) <= hi for name, (lo, hi) in _BOUNDS.items()}
@@ -53,7 +55,7 @@ class Target:
     def portable(self) -> Target:
         """The same without vendor instructions, or more local memory than the device reports."""
         local_bytes = min(self.local_bytes, 48 << 10) if self.sm else self.local_bytes
-        return replace(self, sm=0, dot=0, local_bytes=local_bytes)
+        return replace(self, sm=0, dot=0, bf16_dot=0, local_bytes=local_bytes)
 
     def with_cores(self, most: int) -> Target:
         """At most so many cores of a CPU. A GPU stays as it is."""

@@ -293,7 +293,7 @@ def _require_access(pointer: SSAValue, accessed: Vector) -> None:
 class LoadOp(BodyOp):
     """Consecutive elements, or zeros where the mask is false. ``align`` counts elements.
 
-    Bytes may be read as i32 where the whole vector is aligned.
+    Narrower elements may be read as i32 where the whole vector is aligned.
     """
 
     name = "ocl.load"
@@ -305,8 +305,8 @@ class LoadOp(BodyOp):
     def verify_(self) -> None:
         BodyOp.verify_(self)
         loaded, (_, element) = vector_of(self.result), pointee_of(self.operands[0])
-        words = element in (Vector(dtypes.i8), Vector(dtypes.u8)) and loaded.dtype is dtypes.i32
-        if not (words and self.align and self.align.data >= loaded.bytes):
+        words = element.width == 1 and element.bytes < 4 and loaded.dtype is dtypes.i32
+        if not (words and self.align and self.align.data * element.bytes >= loaded.bytes):
             _require_access(self.operands[0], loaded)
 
 

@@ -30,7 +30,8 @@ class DotOp(BodyOp):
 
     ``pairs`` are i16 times i16 (``vpmaddwd``), and ``quads`` u8 times i8 (``vpdpbusd``). Neither
     saturates. ``bytes`` (``vpmaddubsw``) are as quads, but each half of a word is a sum of its own,
-    in 16 bits, and the two products that it gains saturate.
+    in 16 bits, and the two products that it gains saturate. ``bf16`` (``vdpbf16ps``) adds pairs to
+    f32, and may take subnormal numbers as zero.
 
     Where the driver does not reach the instruction, a twin computes the same.
     """
@@ -43,10 +44,12 @@ class DotOp(BodyOp):
 
     def verify_(self) -> None:
         BodyOp.verify_(self)
-        require(self.of.data in ("pairs", "quads", "bytes"), "expected pairs, quads or bytes")
+        kinds = "pairs", "quads", "bytes", "bf16"
+        require(self.of.data in kinds, f"expected one of {', '.join(kinds)}")
         words = Vector(dtypes.i32, vector_of(self.result).width)
-        found = {vector_of(value) for value in (*self.operands, self.result)}
-        require(found == {words}, f"expected values of {words}")
+        sums = Vector(dtypes.f32, words.width) if self.of.data == "bf16" else words
+        found = [vector_of(value) for value in (self.result, *self.operands)]
+        require(found == [sums, sums, words, words], f"expected sums of {sums} and two of {words}")
 
 
 class VendorOp(BodyOp):

@@ -15,7 +15,7 @@ from functools import lru_cache
 from ...dialects import nn
 from ...dialects.layout import Layout, Piece
 from ...errors import Error
-from ...runtime import expr
+from ...runtime import dtypes, expr
 from ...runtime.expr import Dim, Dims
 from ...runtime.target import Target
 from ...transforms.implementation import Placement
@@ -161,6 +161,10 @@ class VectorContraction(Contraction):
         sizes, packed = (*product.sizes[:3], steps), group.is_constant(product.rhs)
         for values in _ranked(multiplier.within(target), sizes, copied, packed):
             yield dict(zip(_SETTINGS, values))
+
+    def precision(self, group: nn.Group, target: Target) -> str:
+        held = multiplier_for(Product.of(group.anchor), target).held
+        return held.name if held is dtypes.bf16 else super().precision(group, target)
 
     def arithmetic_time(self, group: nn.Group, target: Target, placement: Placement) -> float:
         product = Product.of(group.anchor)
@@ -383,7 +387,7 @@ class _Kernel:
         fits = expr.upper(steps) * self._panel * multiplier.sums.size <= _PRIVATE_BYTES
         if not fits or self._strips == 1 or (is_packed and not multiplier.widens):
             return fetching(read)
-        panel = k.private(multiplier.sums, expr.upper(steps) * vectors, width)
+        panel = k.private(multiplier.operands, expr.upper(steps) * vectors, width)
         with k.loops(self._steps) as step, k.loop(vectors) as vector:
             panel[expr.linearise(step, self._steps) * vectors + vector] = read(step, vector)
         return fetching(

@@ -16,7 +16,7 @@ from ...runtime.dtypes import DType
 from ...runtime.expr import Dim
 from ...runtime.target import Target
 from .builder import Pointer, Value
-from .product import Product
+from .product import Product, narrow_type
 
 _WIDEST = max(WIDTHS)
 _FEWEST_COLUMNS = 24
@@ -65,34 +65,47 @@ class Multiplier:
         return k.pure(ocl.ApplyOp, [held.ssa], dtypes.i32, held.width // self.group, f="bitcast")
 
     @property
+    def operands(self) -> DType:
+        """The type of the lanes that are multiplied."""
+        return self.sums if self.group == 1 else dtypes.i32
+
+    @property
     def widens(self) -> bool:
         """Whether a packed right operand takes arithmetic to load."""
-        return self.held is dtypes.i16 and self.group == 2
+        return self.instruction == "pairs"
 
     def packed(self, pointer: Pointer, start: Dim, width: int) -> Value:
         """A vector of an operand, from memory in which its elements follow each other."""
         k, count = pointer.builder, width * self.group
         if self.group == 1:
             return pointer[start + k.vector(width)].to(self.sums)
-        aligned = pointer.alignment % count == expr.known_factor(start) % count == 0
-        if aligned and not self.widens:
+        aligned = pointer.alignment % (4 * width) == expr.known_factor(start) % count == 0
+        # C lets words be read where bytes were written, but not where wider elements were.
+        readable = pointer.unchanging or self.held.size == 1
+        if aligned and readable and self._needs_no_conversion(pointer.element.dtype):
             share = pointer.unchanging
-            return k.pure(ocl.LoadOp, [pointer.ssa], self.sums, width, [start], share, align=count)
+            return k.pure(ocl.LoadOp, [pointer.ssa], dtypes.i32, width, [start], share, align=count)
         if count <= _WIDEST:
             return self.words(pointer[start + k.vector(count)])
         return k.pack([self.packed(pointer, start + n, width // 2) for n in (0, count // 2)])
+
+    def _needs_no_conversion(self, stored: DType) -> bool:
+        return stored is self.held or stored.size == self.held.size == 1
 
     def interleaved(self, steps: Sequence[Value]) -> Value:
         """Words from a vector for each step of the depth."""
         if self.group == 1:
             return steps[0]
         bits = 32 // self.group
+        if self.held.is_float:
+            steps = [x.builder.bitcast(x.to(self.held), dtypes.u16) for x in steps]
         parts = [(x.to(dtypes.i32) & (1 << bits) - 1) << i * bits for i, x in enumerate(steps)]
         return sum(parts[1:], parts[0])
 
 
 _PAIRS = Multiplier(dtypes.i32, dtypes.i16, 2, "pairs", temporaries=1)
 _QUADS = Multiplier(dtypes.i32, dtypes.u8, 4, "quads")
+_BF16_PAIRS = Multiplier(dtypes.f32, dtypes.bf16, 2, "bf16")
 SMALL_BYTES = Multiplier(dtypes.i32, dtypes.u8, 4, "quads", temporaries=5)
 """See ``small_bytes``, which takes the place of the instruction."""
 
@@ -103,6 +116,8 @@ def plain_multiplier(dtype: DType) -> Multiplier:
 
 def multiplier_for(product: Product, target: Target) -> Multiplier:
     op = product.op
+    if target.bf16_dot and narrow_type(op) is dtypes.bf16:
+        return _BF16_PAIRS
     if not op.multiplies_bytes or not target.dot:
         return plain_multiplier(op.info.dtype.compute)
     signs = tuple(nn.info(operand).dtype for operand in op.operands)

@@ -201,13 +201,16 @@ class _Matmul(Product):
 
 def tensor_core_type(group: nn.Group, target: Target) -> DType | None:
     """The 16-bit type in which the target's matrix units may multiply the anchor's operands."""
-    if group.anchor is None or target.sm < 80:
-        return None
-    allowed = group.anchor.attributes.get("nn.precision")
-    if isinstance(allowed, TextAttr) and group.anchor.info.dtype.compute is dtypes.f32:
+    return None if group.anchor is None or target.sm < 80 else narrow_type(group.anchor)
+
+
+def narrow_type(anchor: nn.TensorOp) -> DType | None:
+    """The 16-bit float that an op's operands have, or may be rounded to."""
+    allowed = anchor.attributes.get("nn.precision")
+    if isinstance(allowed, TextAttr) and anchor.info.dtype.compute is dtypes.f32:
         return dtypes.dtype_of(allowed.data)
     # The fourth operand of an attention is added, not multiplied.
-    kinds = {nn.info(operand).dtype for operand in group.anchor.operands[:3]}
+    kinds = {nn.info(operand).dtype for operand in anchor.operands[:3]}
     return kinds.pop() if kinds in ({dtypes.f16}, {dtypes.bf16}) else None
 
 

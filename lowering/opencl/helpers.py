@@ -87,15 +87,18 @@ def narrow(dtype: DType, width: int, native: bool) -> Helper:
 def dot(instruction: str, width: int) -> Helper:
     """The runtime defines the macro where it has found a way to the instruction."""
     name, words = f"{instruction}_{width}", f"int{suffix(width)}"
+    sums = f"float{suffix(width)}" if instruction == "bf16" else words
     quads = [f"(a >> {n} & 255) * (b << {24 - n} >> 24)" for n in (0, 8, 16, 24)]
     low, high = (f"clamp({' + '.join(half)}, -32768, 32767)" for half in (quads[:2], quads[2:]))
     twin = {
         "pairs": "c + (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16)",
         "quads": f"c + {' + '.join(quads)}",
         "bytes": f"((c & 65535) + {low}) & 65535 | ((c >> 16) + {high}) << 16",
+        "bf16": f"c + as_{sums}(a & -65536) * as_{sums}(b & -65536)"
+        f" + as_{sums}(a << 16) * as_{sums}(b << 16)",
     }[instruction]
     body = f"#ifdef NATIVE_{name}\nNATIVE_{name}\n#else\nreturn {twin};\n#endif"
-    return Helper(f"dot_{name}", words, f"{words} c, {words} a, {words} b", body)
+    return Helper(f"dot_{name}", sums, f"{sums} c, {words} a, {words} b", body)
 
 
 def _by_halves(name: str, result: str, half: Helper, **parameters: str) -> Helper:

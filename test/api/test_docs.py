@@ -28,6 +28,7 @@ def test_detect_motion(device):
         "layouts",
         "numbers",
         "python",
+        "quantisation",
         "testing",
     ],
 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import subprocess
 
 import pytest
+from clathe.lowering.opencl.helpers import dot
 from clathe.runtime import instructions
 from clathe.runtime.devices import select
 
@@ -18,10 +19,17 @@ def cpu(device):
 
 
 def test_the_driver_reaches_the_instructions_of_this_cpu(cpu):
-    names = ["pairs", "bytes", *["quads"] * (instructions.dot_elements() == 4)]
-    for name in names:
+    for name in filter(instructions.has_instruction, ["pairs", "bytes", "quads", "bf16"]):
         source = f"#ifdef NATIVE_{name}_8\n#endif\n"
         assert f"#define NATIVE_{name}_8" in instructions.with_instructions(cpu, source)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["pairs", "bytes", "quads", "bf16"])
+def test_the_probe_accepts_the_twin(name, cpu):
+    """So the two agree, and the probe is tested for instructions that this CPU lacks."""
+    twin = dot(name, 8).body.splitlines()[-2]
+    assert instructions.works(cpu, name, 8, f"#define NATIVE_{name}_8 {twin}\n")
 
 
 def test_other_sources_are_left_alone(cpu):
