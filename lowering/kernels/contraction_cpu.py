@@ -153,9 +153,12 @@ class VectorContraction(Contraction):
     def alternatives(self, group: nn.Group, target: Target) -> list[Choice]:
         return [Choice(self.name, schedule) for schedule in self._schedules(group, target)]
 
+    def _multiplier(self, group: nn.Group, target: Target) -> Multiplier:
+        return multiplier_for(Product.of(group.anchor), target)
+
     def _schedules(self, group: nn.Group, target: Target) -> Iterator[dict[str, int]]:
         product = Product.of(group.anchor)
-        multiplier = multiplier_for(product, target)
+        multiplier = self._multiplier(group, target)
         steps = max(expr.upper(expr.product(_steps(product, multiplier))), 1)
         copied = not _reads_in_place(group, product, multiplier)
         sizes, packed = (*product.sizes[:3], steps), group.is_constant(product.rhs)
@@ -163,18 +166,18 @@ class VectorContraction(Contraction):
             yield dict(zip(_SETTINGS, values))
 
     def precision(self, group: nn.Group, target: Target) -> str:
-        held = multiplier_for(Product.of(group.anchor), target).held
+        held = self._multiplier(group, target).held
         return held.name if held is dtypes.bf16 else super().precision(group, target)
 
     def arithmetic_time(self, group: nn.Group, target: Target, placement: Placement) -> float:
         product = Product.of(group.anchor)
-        rate = target.gflops * 800 * multiplier_for(product, target).group
+        rate = target.gflops * 800 * self._multiplier(group, target).group
         return math.prod(product.sizes) * 2 / rate
 
     def operand_layouts(self, group: nn.Group, target: Target, result: Layout) -> list[Layout]:
         product, schedule = Product.of(group.anchor), self.schedule(group, target)
         lhs, rhs = super().operand_layouts(group, target, result)
-        multiplier = multiplier_for(product, target)
+        multiplier = self._multiplier(group, target)
         panel = weight_panel(multiplier.within(target), product.sizes[2], schedule["width"])
         straddles = (
             isinstance(product.op, nn.ConvOp) and product.batches != 1 and product.columns % panel
@@ -309,7 +312,8 @@ class _Kernel:
         def copy(tap: Sequence[Dim], width: int) -> None:
             if channels % group != 0:
                 last = (*tap, rounded[-1] - group + k.vector(group))
-                put(expr.linearise(last, rounded), k.constant(0, source.dtype, group))
+                with k.when(channels - 1):
+                    put(expr.linearise(last, rounded), k.constant(0, source.dtype, group))
             with k.loop(expr.ceil_div(channels, width), unroll=0 if few else None) as piece:
                 # The last vector overlaps the one before it rather than being cut short.
                 first = piece * width

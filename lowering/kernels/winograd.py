@@ -25,7 +25,7 @@ from .added_zeros import recomputed
 from .builder import Pointer, Value, below, inside
 from .contraction_cpu import VectorContraction, register_tile, step_cycles, weight_panel
 from .generator import Job
-from .multipliers import plain_multiplier
+from .multipliers import Multiplier, plain_multiplier
 from .product import Product
 
 _SETTINGS = ("rows", "vectors", "width", "strips", "panels", "channels")
@@ -118,6 +118,9 @@ class Winograd(VectorContraction):
         op = Product.of(group.anchor).op
         patches = max(expr.upper(expr.product(_patch_counts(op))), 1)
         return _ranked(target, patches, *map(expr.upper, nn.info(op.operands[1]).shape[:2]))
+
+    def _multiplier(self, group: nn.Group, target: Target) -> Multiplier:
+        return plain_multiplier(dtypes.f32)
 
     def _schedules(self, group: nn.Group, target: Target) -> Iterator[dict[str, int]]:
         return (dict(zip(_SETTINGS, values)) for _, values in self._ranked(group, target))

@@ -123,6 +123,7 @@ def quantised_matmul(b: Builder, node: Node) -> Tensor:
 @converts("QLinearConv")
 def quantised_conv(b: Builder, node: Node) -> Tensor:
     x = dequantise(node[0], node[1], node[2])
-    weights = dequantise(node[3], *(_per_filter(b, node[i], node[3]) for i in (4, 5)))
+    scale, zero = (_per_filter(b, node[position], node[3]) for position in (4, 5))
+    weights = dequantise(node[3], scale, zero)
     bias = None if node.optional(8) is None else dequantise(node[8], node[1] * node[4])
     return _requantised(b, node, _conv(b, node, x, weights, bias))

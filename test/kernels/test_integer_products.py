@@ -97,10 +97,12 @@ def test_exact(products, configuration, device):
 @pytest.mark.parametrize("configuration", slow_unless(CONFIGURATIONS[:-1], "avx2"))
 def test_symbolic_rows_and_depth(configuration, device):
     b = clathe.Builder()
-    n = b.symbol("n", range(1, 23))
-    x, y = b.input("x", (n, n), "u8"), b.input("y", (n, 24), "i8")
+    n = b.symbol("n", range(23))
+    x, y = b.input("x", (n + 1, n), "u8"), b.input("y", (n, 24), "i8")
     module = b.finish({"z": centred(x, 11) @ centred(y, -2)})
-    runs = [{"x": extreme((n, n), np.uint8), "y": extreme((n, 24), np.int8)} for n in (22, 1, 7)]
+    runs = [
+        {"x": extreme((n + 1, n), np.uint8), "y": extreme((n, 24), np.int8)} for n in (22, 1, 0, 7)
+    ]
     check(module, *runs, tolerance=0, **options(configuration, device))
 
 
