@@ -2,7 +2,7 @@
 
 python examples/generate_text.py "The capital of France"
 
-The first run exports the model to ONNX, which needs torch and transformers.
+The first run exports the model to ONNX, which needs torch, transformers and onnxscript.
 """
 
 import argparse

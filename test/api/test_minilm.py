@@ -28,6 +28,23 @@ def test_one_compilation_serves_a_range_of_batches_and_tokens(device):
     assert model.executable is compiled
 
 
+@pytest.mark.slow
+def test_it_chooses_bounds_within_its_positions(device):
+    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    model, session = clathe.compile(path, device=device), onnxruntime.InferenceSession(path)
+
+    def tokens(*shape):
+        ids = np.random.default_rng(0).integers(1000, 30000, shape)
+        return {"input_ids": ids, "attention_mask": ids % 2, "token_type_ids": ids * 0}
+
+    for shape in [(1, 5), (2, 9), (1, 300), (16, 4), (1, 512)]:
+        expected = {"last_hidden_state": session.run(None, tokens(*shape))[0]}
+        assert_close(model.run(tokens(*shape)), expected, 1e-4)
+    with pytest.raises(clathe.Error, match="sequence_length up to 512"):
+        model.run(tokens(1, 513))
+    assert model.compilations == 3
+
+
 @pytest.mark.parametrize(
     ("sentences", "best"),
     [([], "Forgot your login?"), (["a young dog", "the stock market", "a puppy"], "a puppy")],
