@@ -17,7 +17,7 @@ import pyopencl as cl
 
 from .errors import Error
 from .lowering.options import Options
-from .runtime import archive, codec
+from .runtime import archive, codec, extensions
 from .runtime.cache import cache_folder, note_use, room_in, storing
 from .runtime.files import Content, ModelFiles
 from .runtime.identity import digest_of, identity
@@ -30,7 +30,8 @@ class ModelCache:
 
     def __init__(self, files: ModelFiles, options: Options, queue: cl.CommandQueue) -> None:
         self._files, self._options, self._queue = files, options, queue
-        self._room = 0 if "cache" in options.disable else room_in(_FOLDER)
+        usable = "cache" not in options.disable and extensions.are_fixed()
+        self._room = room_in(_FOLDER) if usable else 0
         self._build = identity(queue.device), _libraries(), _tuning()
         unnamed = files.bin_name if files.kind == "xml" else None
         self._note = f"{digest_of(files.kind, files.content.digest, unnamed)}.files"

@@ -13,6 +13,7 @@ from xdsl.utils.exceptions import ArgSpecParseError
 from .dialects.weights import stored_beside
 from .errors import Error
 from .lowering import pipeline
+from .lowering.extensions import in_use
 from .lowering.stages import PASSES
 from .runtime.cache import replacing
 
@@ -20,6 +21,7 @@ from .runtime.cache import replacing
 def run_passes(module: ModuleOp, passes: str) -> ModuleOp:
     """Run a pipeline such as ``"a,b{option=1}"`` on the module, in place, and return it."""
     _require_module(module)
+    in_use()
     known = Universe.get_multiverse().all_passes | PASSES
     try:
         parsed = PassPipeline.parse_spec(known, passes)

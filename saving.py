@@ -17,7 +17,7 @@ import pyopencl as cl
 from .errors import Error, UnsupportedError
 from .lowering.options import Options
 from .recipe import Follower, Program, Recipe, Record
-from .runtime import archive, codec, devices
+from .runtime import archive, codec, devices, extensions
 from .runtime.dtypes import Array
 from .runtime.files import Content, ModelFiles
 from .runtime.identity import identity
@@ -49,6 +49,7 @@ def write(
             },
             "options": lasting.options.as_json(),
             "state": {name: writer.add_array("state/*", array) for name, array in state.items()},
+            "extensions": _needed(files),
             "device": _names(device),
             "compiled_for": identity(device),
         }
@@ -68,6 +69,11 @@ class Saved:
                 raise UnsupportedError(
                     f"{label} has format version {manifest['version']}, and this clathe reads up "
                     f"to {VERSION}; upgrade clathe"
+                )
+            if missing := sorted(set(manifest.get("extensions", ())) - extensions.names()):
+                raise UnsupportedError(
+                    f"{label} needs the extension {', '.join(missing)}; install it, or load it "
+                    "with clathe.extend.use or --extension"
                 )
             source = manifest["source"]
             weights = {name: reader.members[at] for name, at in source["weights"].items()}
@@ -102,6 +108,14 @@ class Saved:
         except archive.DAMAGE as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise Error(f"{self._label} is damaged, or not a .clathe file: {cause}") from None
+
+
+def _needed(files: ModelFiles) -> list[str]:
+    if not extensions.names():
+        return []
+    from .lowering.needed_extensions import needed_by
+
+    return needed_by(files)
 
 
 def _names(device: cl.Device) -> dict[str, Any]:

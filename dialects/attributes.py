@@ -52,6 +52,8 @@ class PlainAttr(Data[T], ABC, Generic[T]):
 
 @irdl_attr_definition
 class IntAttr(PlainAttr[int]):
+    """An integer: ``3``."""
+
     name = "nn.int"
 
     def text(self) -> str:
@@ -64,6 +66,8 @@ class IntAttr(PlainAttr[int]):
 
 @irdl_attr_definition
 class IntsAttr(PlainAttr[tuple[int, ...]]):
+    """Integers: ``[1, 2]``."""
+
     name = "nn.ints"
 
     def text(self) -> str:
@@ -76,6 +80,8 @@ class IntsAttr(PlainAttr[tuple[int, ...]]):
 
 @irdl_attr_definition
 class DimAttr(PlainAttr[Dim]):
+    """A dimension, or another integer expression over bounded symbols: ``seq<1:128> + 1``."""
+
     name = "nn.dim"
 
     def text(self) -> str:
@@ -88,6 +94,8 @@ class DimAttr(PlainAttr[Dim]):
 
 @irdl_attr_definition
 class DimsAttr(PlainAttr[Dims]):
+    """Dimensions: ``[batch<1:8>, 3]``."""
+
     name = "nn.dims"
 
     def text(self) -> str:
@@ -100,6 +108,8 @@ class DimsAttr(PlainAttr[Dims]):
 
 @irdl_attr_definition
 class TextAttr(PlainAttr[str]):
+    """A string: ``"max"``."""
+
     name = "nn.text"
 
     def text(self) -> str:
@@ -112,6 +122,8 @@ class TextAttr(PlainAttr[str]):
 
 @irdl_attr_definition
 class TextsAttr(PlainAttr[tuple[str, ...]]):
+    """Strings: ``["x", "y"]``."""
+
     name = "nn.texts"
 
     def text(self) -> str:
@@ -141,6 +153,8 @@ def parse_number(parser: AttrParser) -> float:
 
 @irdl_attr_definition
 class NumberAttr(PlainAttr[float]):
+    """A number, which may be infinite or NaN: ``0.5``, ``-inf``."""
+
     name = "nn.number"
 
     def text(self) -> str:
@@ -153,6 +167,8 @@ class NumberAttr(PlainAttr[float]):
 
 @irdl_attr_definition
 class NumbersAttr(PlainAttr[tuple[float, ...]]):
+    """Numbers: ``[0.5, 1.0]``."""
+
     name = "nn.numbers"
 
     def text(self) -> str:

@@ -13,7 +13,7 @@ PAGE = """\
 clathe imports opsets {first} to {last}, and a model's own functions. A model with other operators
 raises one `clathe.UnsupportedError` that lists them all, with their nodes.
 
-`python docs/list_operators.py > docs/operators.md` writes this page from the importer's table.
+`python docs/write_reference.py` writes this page from the importer's table.
 
 ## Converted directly
 
@@ -48,7 +48,7 @@ These work as far as their definition stays within the limits below.
 
 Write a function in the file of its family, with the [Builder](python.md#builder) and
 `@converts("Name")`. `Builder.map` covers elementwise operators and `Builder.generate` most others,
-and neither needs a kernel or a pass.
+and neither needs a kernel or a pass. An [extension](extending.md) adds one from outside.
 """
 
 

@@ -17,13 +17,14 @@ from ..dialects.attributes import BlobAttr, TargetAttr, TextAttr, TextsAttr
 from ..dialects.weights import Blob, unstored
 from ..errors import Error
 from ..runtime.target import Target
+from .extensions import in_use, nn_dialect
 from .options import FEATURES, checked_features, checked_precision, resolve_target
 from .stages import PASSES, STAGES
 
 
 def new_context() -> Context:
     context = Context()
-    for dialect in (builtin.Builtin, arith.Arith, math.Math, nn.NN, buf.BUF, ocl.OCL):
+    for dialect in (builtin.Builtin, arith.Arith, math.Math, nn_dialect(), buf.BUF, ocl.OCL):
         context.load_dialect(dialect)
     return context
 
@@ -42,6 +43,7 @@ def stage_of(module: ModuleOp) -> str:
 
 
 def passes_between(module: ModuleOp, to: str) -> list[ModulePass]:
+    in_use()
     order = list(STAGES)
     if to not in order:
         raise Error(f"unknown stage {to!r}; choose from {', '.join(order)}")
@@ -91,13 +93,23 @@ def lower_module(module: ModuleOp, to: str) -> None:
     context, passes = new_context(), passes_between(module, to)
     if passes and stage_of(module) in ("import", "graph"):
         module.attributes["nn.target"] = TargetAttr(target_for(module))
+    added = {kind for extension in in_use() for kind in extension.pass_types}
     with diagnostics(), _without_collection():
         for each in passes:
             each.apply(context, module)
+            if type(each) in added:
+                _verify_after(each.name, module)
             if each.name == "plan-memory":
                 # The one check that stands between a planning fault and silently wrong results.
                 for program in buf.programs(module):
                     program.verify_()
+
+
+def _verify_after(name: str, module: ModuleOp) -> None:
+    try:
+        verify(module)
+    except Error as error:
+        raise Error(f"after the pass {name}: {error}") from None
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from ..dialects import limits, nn
 from ..dialects.weights import read_from, stored_apart
 from ..errors import Error, UnsupportedError
 from ..runtime.files import ModelFiles, is_saved
+from .extensions import in_use
 from .imported import ImportedModel
 from .interface import edit_interface
 from .pipeline import blobs_of, diagnostics, new_context, verify
@@ -121,6 +122,7 @@ def _checked_onnx(source: Any) -> Any:
 def _read_onnx(source: Any) -> ImportedModel:
     from .onnx import read_model
 
+    in_use()
     return read_model(_checked_onnx(source))
 
 

@@ -52,4 +52,6 @@ def _loader(name: str) -> Callable[[], type[ModulePass]]:
     return lambda: getattr(import_module(home, __package__), name.title().replace("-", ""))
 
 
-PASSES = {name: _loader(name) for names in STAGES.values() for name in names}
+OWN_PASSES = {name: _loader(name) for names in STAGES.values() for name in names}
+PASSES = dict(OWN_PASSES)
+"""Extensions add to this, and to ``STAGES``."""

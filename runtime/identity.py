@@ -8,6 +8,7 @@ from pathlib import Path
 import pyopencl as cl
 from blake3 import blake3
 
+from . import extensions
 from .devices import describe
 
 _CODE = ("*.py", *(f"{name}/**/*.py" for name in ("dialects", "lowering", "runtime", "transforms")))
@@ -28,6 +29,6 @@ def _code() -> str:
 
 
 def identity(device: cl.Device) -> str:
-    """Of clathe's code, the device and its driver."""
+    """Of clathe's code, its extensions, the device and its driver."""
     driver = device.platform.version, device.name, device.version, device.driver_version
-    return digest_of(_code(), driver, describe(device))
+    return digest_of(_code(), extensions.marks(), driver, describe(device))

@@ -84,9 +84,16 @@ def _open(
         _option("--compile-for", "TARGET", "Use the schedules of cpu, gpu, sm_80 or sm_90."),
     ] = None,
     seed: Annotated[int, _option("--seed", "N", "Of the random inputs.", min=0)] = 0,
+    extensions: Annotated[
+        Texts, _option("--extension", "FILE", "A .py file or a module that defines EXTENSION.")
+    ] = None,
 ) -> "Workload":
     from .workload import Options, Workload
 
+    for source in extensions or ():
+        from ..lowering.extensions import use
+
+        use(source)
     options = Options(
         inputs=[*(files or ()), *(inputs or ())],
         device=device,

@@ -21,11 +21,12 @@ from xdsl.xdsl_opt_main import xDSLOptMain
 from ..dialects.weights import stored_beside, unstored
 from ..errors import Error
 from ..lowering import pipeline
+from ..lowering.extensions import in_use, use
 from ..lowering.image_steps import checked_preprocess
 from ..lowering.options import resolve_target
 from ..lowering.preprocessing import preprocessed
 from ..lowering.sources import ModuleSource, open_source, parse_shapes
-from ..lowering.stages import STAGES
+from ..lowering.stages import PASSES, STAGES
 from ..runtime.signature import Port
 from ..runtime.target import TARGETS
 from ..specialiser import free_dimensions
@@ -37,7 +38,7 @@ class ClatheOpt(xDSLOptMain):
     version_format = "clathe-opt, built on xDSL {xdsl_version}"
 
     def __init__(self, arguments: Sequence[str] | None = None) -> None:
-        given = _sort_targets(sys.argv[1:] if arguments is None else arguments)
+        given = _read_early(sys.argv[1:] if arguments is None else arguments)
         try:
             super().__init__("Run clathe's passes and stages on a module or a model file.", given)
         except ValueError as error:
@@ -45,7 +46,15 @@ class ClatheOpt(xDSLOptMain):
         for flag in ("input_file", "output_file"):
             if getattr(self.args, flag) == "-":
                 setattr(self.args, flag, None)
+        # Only an abbreviated flag gets here.
+        for source in self.args.extension:
+            use(source)
         self._finished: list[ModuleOp] = []
+
+    def register_all_passes(self) -> None:
+        super().register_all_passes()
+        for name in (kind.name for extension in in_use() for kind in extension.pass_types):
+            self.available_passes[name] = PASSES[name]
 
     def register_all_arguments(self, arg_parser: argparse.ArgumentParser) -> None:
         super().register_all_arguments(arg_parser)
@@ -62,6 +71,7 @@ class ClatheOpt(xDSLOptMain):
             ("--layout", "NAME=LAYOUT", "pin a value's layout, as in x=nhwc"),
             ("--result", "NAME", "a value to return in place of the outputs"),
             ("--preprocess", "[INPUT.]STEP=VALUE", "take images: resize=linear, scale=255"),
+            ("--extension", "FILE", "a .py file or a module that defines EXTENSION"),
             ("--disable", "FEATURE", ", ".join(pipeline.FEATURES)),
         ):
             group.add_argument(flag, action="append", default=[], metavar=metavar, help=description)
@@ -162,11 +172,15 @@ class ClatheOpt(xDSLOptMain):
             raise DiagnosticException(str(error)) from None
 
 
-def _sort_targets(arguments: Sequence[str]) -> list[str]:
-    """To xDSL a target is an output format. Hardware given as one moves to ``--compile-for``."""
+def _read_early(arguments: Sequence[str]) -> list[str]:
+    """Loads extensions, whose passes xDSL must know from the start. And to xDSL a target is an
+    output format, so hardware given as one moves to ``--compile-for``."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("-t", "--target", action="append", default=[])
+    parser.add_argument("--extension", action="append", default=[])
     found, rest = parser.parse_known_args(arguments)
+    for source in found.extension:
+        use(source)
     names: list[str] = found.target
     return [*(f"--{'compile-for' if n in TARGETS else 'target'}={n}" for n in names), *rest]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from xdsl.universe import Universe
 
-from ..lowering.stages import PASSES
+from ..lowering.stages import OWN_PASSES
 
 
 def _lazy(module: str, name: str) -> Callable[[], Any]:
@@ -17,11 +17,11 @@ def _lazy(module: str, name: str) -> Callable[[], Any]:
 
 UNIVERSE = Universe(
     all_dialects={
-        "nn": _lazy("..dialects.nn", "NN"),
+        "nn": lambda: _lazy("..lowering.extensions", "nn_dialect")()(),
         "buf": _lazy("..dialects.buf", "BUF"),
         "ocl": _lazy("..dialects.ocl", "OCL"),
     },
-    all_passes=dict(PASSES),
+    all_passes=OWN_PASSES,
     all_targets={"opencl": _lazy("..lowering.opencl.target", "OpenCLTarget")},
     all_frontends={
         "onnx": _lazy("..lowering.sources", "OnnxFrontend"),

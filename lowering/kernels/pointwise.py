@@ -98,6 +98,21 @@ def sweep(
                 visit(body, strips)
 
 
+def each_index(
+    job: Job, shape: Sequence[Dim], visit: Callable[[Body, Dims], None], work: Dim = 1
+) -> None:
+    """A kernel that visits each index of ``shape`` in a lane of its own, with no vectors. A visit
+    takes about ``work`` operations."""
+
+    def visit_one(body: Body, strip: list[tuple[Dims, list[Dim]]]) -> None:
+        ((index, conditions),) = strip
+        with body.k.when(*conditions):
+            visit(body, index)
+
+    items = nn.TensorInfo(job.group.output.dtype, tuple(shape))
+    sweep(job, items, visit_one, work=expr.upper(work), width=1)
+
+
 def finish_strip(
     body: Body, strip: list[tuple[Dims, list[Dim]]], element: Callable[[Dims], Value | None]
 ) -> None:

@@ -1,4 +1,4 @@
-"""The implementations that layout assignment chooses from. Add to the list to register another."""
+"""The implementations that layout assignment chooses from. Extensions add to the list."""
 
 from __future__ import annotations
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import onnx
@@ -19,6 +19,11 @@ _TYPES = ("INT", "INTS", "FLOAT", "FLOATS", "STRING")
 def declared(
     name: str, inputs: range, /, domain: str = "com.microsoft", **attributes: Any
 ) -> Callable[[C], C]:
+    FOREIGN_SCHEMAS[domain, name] = schema_of(inputs, attributes)
+    return converts(name, domain=domain)
+
+
+def schema_of(inputs: Sequence[int], attributes: Mapping[str, Any]) -> ForeignSchema:
     """An attribute is given as its default, or as its type's name if it is optional with none, or
     as that name and ``!`` if it is required."""
 
@@ -29,5 +34,4 @@ def declared(
         return _Schema.Attribute(key, onnx.helper.make_attribute(key, value))
 
     known = {key: attribute(key, value) for key, value in attributes.items()}
-    FOREIGN_SCHEMAS[domain, name] = ForeignSchema(inputs[0], inputs[-1], known)
-    return converts(name, domain=domain)
+    return ForeignSchema(inputs[0], inputs[-1], known)

@@ -34,10 +34,10 @@ def node_name(node: onnx.NodeProto) -> str:
 
 
 def opset_versions(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
-    return {_domain(entry.domain): entry.version for entry in imports}
+    return {domain_of(entry.domain): entry.version for entry in imports}
 
 
-def _domain(name: str) -> str:
+def domain_of(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
@@ -62,6 +62,12 @@ def _declared_attributes(operator: str, domain: str, opset: int) -> dict[str, An
     return _schema(operator, domain, opset).attributes
 
 
+def forget_schemas() -> None:
+    """After an operator has been added."""
+    _schema.cache_clear()
+    _declared_attributes.cache_clear()
+
+
 @dataclass(frozen=True)
 class Library:
     """What the nodes of one model can refer to."""
@@ -77,7 +83,7 @@ class Library:
         pending = [(node, self.opsets) for node in nodes]
         called: set[int] = set()
         for node, opsets in pending:
-            domain = _domain(node.domain)
+            domain = domain_of(node.domain)
             pending += [(inner, opsets) for a in node.attribute for inner in a.g.node]
             if function := self.function(node):
                 if id(function) not in called:
@@ -176,7 +182,7 @@ class Scope:
             prefix = None if self.prefix is None else f"{self.prefix}{node_name(proto)}/"
             defaults = {attribute.name: attribute for attribute in function.attribute_proto}
             return self._call(function, inputs, defaults | attributes, prefix)
-        domain = _domain(proto.domain)
+        domain = domain_of(proto.domain)
         key = proto.op_type, domain, self.opsets.get(domain, 0)
         if (schema := _schema(*key)) is None:
             raise UnsupportedError("this operator is not supported")
