@@ -35,7 +35,9 @@ from ..runtime import expr
 from ..runtime.dtypes import Array, raw_bytes
 from ..runtime.executable import Launches
 from ..runtime.plan import Node
+from ..transforms.lower_quantised import LowerQuantised
 from ..transforms.outline_flow import OutlineFlow
+from ..transforms.propagate_quantised import PropagateQuantised
 from .comparison import Difference, Value, compare, first_departure, tolerance_for
 from .host_memory import HostMemory, dirty, ops_of
 from .terminal import say, table
@@ -93,7 +95,7 @@ def check(workload: Workload, tolerance: float | None = None) -> Verdict:
     module = workload.lower("buffer")
     if tolerance is None:
         tolerance = _default_tolerance(workload.module, nn.module_precision(module))
-    reference = _interpret(workload.module, workload.inputs)
+    reference = _interpret(_reference_module(workload), workload.inputs)
     with workload.compile(module) as model:
         if nn.host_of(module):
             fault = _check_pieces(workload, model, module, tolerance)
@@ -125,6 +127,17 @@ def show(verdict: Verdict) -> None:
     say(f"  cause          {fault.cause}")
     say(f"  error          {fault.difference.error:.3g}; the tolerance is {verdict.tolerance:g}")
     say(f"  worst element  {fault.difference.worst}")
+
+
+def _reference_module(workload: Workload) -> ModuleOp:
+    """A copy of the model. Its quantisation is lowered, since that decides the roundings that are
+    almost ties, and each one that falls the other way changes all that follows."""
+    module = workload.lower(pipeline.stage_of(workload.module))
+    quantised = any(isinstance(op, nn.AffineOp) for op in module.walk())
+    for each in (PropagateQuantised(), LowerQuantised()) if quantised else ():
+        with pipeline.diagnostics():
+            each.apply(pipeline.new_context(), module)
+    return module
 
 
 def _default_tolerance(module: ModuleOp, precision: str | None) -> float:
@@ -162,7 +175,7 @@ def _interpret(module: ModuleOp, inputs: Mapping[str, Array]) -> _Run:
 
 
 def _blame_pass(workload: Workload, reference: _Run, run: _Run, tolerance: float) -> Fault | None:
-    module, before = workload.lower(pipeline.stage_of(workload.module)), reference
+    module, before = _reference_module(workload), reference
     for each in pipeline.passes_between(module, "layout"):
         with pipeline.diagnostics():
             each.apply(pipeline.new_context(), module)

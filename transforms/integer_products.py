@@ -191,10 +191,12 @@ def _sum_options(left: Quantised) -> dict[str, Any]:
     return {"dtype": dtypes.i32, "rectified": 1 if rectified else None}
 
 
-def _result(sums: Tensor, terms: list[Tensor], scales: list[Tensor | None], dtype: DType) -> Tensor:
+def _parameters(terms: list[Tensor], *scales: Tensor | None) -> tuple[Tensor | None, Tensor | int]:
+    """The scale and the zero point of the sums. They are built first: a map only joins the
+    product's epilogue if its other operands come before the product."""
     factors = [scale for scale in scales if scale is not None]
     scale = factors[0] * factors[1] if len(factors) == 2 else next(iter(factors), None)
-    return dequantise(sums, scale, sum(terms[1:], terms[0]) if terms else 0, dtype)
+    return scale, sum(terms[1:], terms[0]) if terms else 0
 
 
 def _multiply(
@@ -202,13 +204,14 @@ def _multiply(
 ) -> tuple[Tensor, Tensor]:
     """The result, and the integer product behind it."""
     rank = op.info.rank
-    sums = b.emit(nn.MatmulOp, [left.integers, right.integers], **_sum_options(left))
     terms: list[Tensor] = []
     if _number(left.zero) != 0:
         terms.append(left.zero * _totals(right, range(rank - 2, rank - 1), centred=True))
     if _number(right.zero) != 0:
         terms.append(right.zero * _totals(left, range(rank - 1, rank), centred=False))
-    return _result(sums, terms, [left.scale, right.scale], op.info.dtype), sums
+    scale, zero = _parameters(terms, left.scale, right.scale)
+    sums = b.emit(nn.MatmulOp, [left.integers, right.integers], **_sum_options(left))
+    return dequantise(sums, scale, zero, op.info.dtype), sums
 
 
 def _convolve(
@@ -241,6 +244,7 @@ def _convolve(
             each = b.broadcast(apart, (batch, groups, outputs // groups, *space))
             windows = b.reshape(each, op.info.shape)
         terms.append(by_channel(right.zero) * windows)
+    by_filter = None if right.scale is None else by_channel(right.scale)
+    scale, zero = _parameters(terms, left.scale, by_filter)
     sums = conv(right.integers)
-    scales = [left.scale, None if right.scale is None else by_channel(right.scale)]
-    return _result(sums, terms, scales, op.info.dtype), sums
+    return dequantise(sums, scale, zero, op.info.dtype), sums

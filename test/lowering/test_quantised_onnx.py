@@ -117,6 +117,9 @@ def test_dynamic_quantisation(tmp_path, device):
     q.quantize_dynamic(model, path, weight_type=q.QuantType.QUInt8)
     compiled = clathe.compile(path, device=device, shapes={"n": range(1, 10)})
     assert set(contractions(compiled)) == {"int8"}
+    lowered = clathe.lower(path, to="graph", shapes={"n": 4})
+    groups = [nn.Group(op.body) for op in lowered.walk() if isinstance(op, nn.FusedOp)]
+    assert [group.output.dtype.name for group in groups if group.kind == "matmul"] == ["f32"]
     for x in (normal(1, 8, 5, 9), normal(1, 8, 5, 2) + 1, np.zeros((1, 8, 5, 3), np.float32)):
         assert_close(compiled.run({"x": x})["y"], peer(onnx.load(path), {"x": x}), 1e-5, "y")
 
