@@ -1,9 +1,12 @@
 """Writes the generated pages: operators.md, dialects.md and passes.md."""
 
+import ast
 import dataclasses
 import inspect
 import textwrap
 from collections.abc import Iterator
+from functools import cache
+from itertools import pairwise
 from pathlib import Path
 
 import list_operators
@@ -61,6 +64,27 @@ def described(thing) -> list[str]:
     return paragraphs(own_doc(thing))
 
 
+@cache
+def field_docs(kind) -> dict[str, str]:
+    """The strings that follow the assignments of a class's body."""
+    body = ast.parse(inspect.getsource(kind)).body[0].body
+    found = {}
+    for pair in pairwise(body):
+        match pair:
+            case (
+                ast.Assign(targets=[ast.Name(name)]) | ast.AnnAssign(target=ast.Name(name)),
+                ast.Expr(ast.Constant(str(text))),
+            ):
+                found[name] = " ".join(text.replace("``", "`").split())
+    return found
+
+
+def notes(kind, names) -> list[str]:
+    bases = [base for base in kind.__mro__ if base.__module__.startswith("clathe.")]
+    docs = {name: text for base in reversed(bases) for name, text in field_docs(base).items()}
+    return [f"  - `{name}`: {docs[name]}" for name in names if name in docs]
+
+
 def marked(name: str, definition) -> str:
     many = "*" if isinstance(definition, VariadicDef) else ""
     return f"`{name}{'?' if isinstance(definition, OptionalDef) else many}`"
@@ -78,8 +102,12 @@ def signature(op) -> str:
         "Regions": [marked(*each) for each in definition.regions],
         "Results": [marked(*each) for each in definition.results],
     }
-    lines = [f"- {title}: {', '.join(names)}" for title, names in parts.items() if names]
-    return "\n".join([f"- Class: `{op.__name__}`", *lines])
+    noted = {"Operands": dict(definition.operands), "Properties": definition.properties}
+    lines = [f"- Class: `{op.__name__}`"]
+    for title, names in parts.items():
+        if names:
+            lines += [f"- {title}: {', '.join(names)}", *notes(op, noted.get(title, ()))]
+    return "\n".join(lines)
 
 
 def dialects() -> Iterator[str]:
@@ -115,8 +143,7 @@ def passes() -> Iterator[str]:
                 f"- Option `{option.name}`: `{option.type}`, by default `{option.default}`"
                 for option in dataclasses.fields(kind)
             ]
-            if options:
-                yield from described(kind)
+            options += notes(kind, [option.name for option in dataclasses.fields(kind)])
             path = home.__name__.removeprefix("clathe.").replace(".", "/") + ".py"
             yield "\n".join([*options, f"- Source: [{path}](../{path})"])
 

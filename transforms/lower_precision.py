@@ -40,10 +40,9 @@ _SMALLEST_TABLE = 1 << 14
 
 @dataclass(frozen=True)
 class LowerPrecision(GraphPass):
-    """``precision`` is ``f16`` or ``bf16``. Left out, it is the module's."""
-
     name = "lower-precision"
     precision: str | None = None
+    """``f16`` or ``bf16``. Left out, it is the module's."""
 
     def run(self, graph: nn.GraphOp, module: ModuleOp) -> None:
         precision = self.precision or nn.module_precision(module)

@@ -31,12 +31,12 @@ _Number = TypeVar("_Number", bound=Operators)
 
 
 class WindowOp(TensorOp):
-    """Output position o and tap t read the input at ``o * stride + t * dilation - before``."""
-
     strides = prop_def(IntsAttr)
+    """Output position o and tap t read the input at ``o * stride + t * dilation - before``."""
     dilations = opt_prop_def(IntsAttr)
     before = prop_def(DimsAttr)
     after = prop_def(DimsAttr)
+    """The padding at the end of each spatial axis, as ``before`` is that at the start."""
     result = result_def(TensorType)
     traits = traits_def(Pure())
 

@@ -80,6 +80,7 @@ class LaunchOp(PlainOp):
     tiles = prop_def(DimAttr)
     offsets = prop_def(IntsAttr)
     sizes = opt_prop_def(DimsAttr)
+    """The kernel's last arguments."""
     waits = opt_prop_def(IntsAttr)
     """In a chain, the numbers of the launches in it that must finish first."""
 
@@ -101,6 +102,7 @@ class NodeOp(PlainOp):
     layout = prop_def(TextAttr)
     precision = prop_def(TextAttr)
     estimate_ns = prop_def(IntAttr)
+    """The cost model's time on the device, without the launch."""
     after = prop_def(IntsAttr)
     """The numbers of the nodes whose results it reads."""
     tuned = opt_prop_def(IntAttr)
