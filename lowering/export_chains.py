@@ -11,9 +11,10 @@ from xdsl.ir import SSAValue
 
 from ..dialects import buf, ocl
 from ..runtime import expr
+from ..runtime.expr import Dim
 from ..runtime.plan import Address, Launch
 from .export_constants import Constants, stored_bytes
-from .opencl.chains import Link, print_chain, varying
+from .opencl.chains import Link, Repeat, print_chain, print_serial_chain, varying
 
 _WARM_AHEAD = 2
 """A launch of a chain fetches the weights of the one that comes so many later."""
@@ -28,25 +29,35 @@ class _Kernel:
     key: str
     lanes: int
     constant: tuple[bool, ...]
+    repeat: Repeat | None
+    serial: bool
     links: list[Link] = field(default_factory=list[Link])
 
 
 class Chains:
-    def __init__(self, bodies: Mapping[str, ocl.KernelOp], constants: Constants, sm: int) -> None:
-        self._bodies, self._constants, self._sm = bodies, constants, sm
+    def __init__(
+        self, bodies: Mapping[str, ocl.KernelOp], constants: Constants, sm: int, parallel: bool
+    ) -> None:
+        """Without ``parallel``, only serial chains are printed."""
+        self._bodies, self._constants, self._sm, self._parallel = bodies, constants, sm, parallel
         self._kernels: list[_Kernel] = []
         self._latest: dict[Hashable, _Kernel] = {}
+
+    def is_serial(self, chain: ocl.ChainOp) -> bool:
+        return chain.groups.data == 1 and all(x.lanes.data == 1 for x in self._bodies_of(chain))
 
     def can_print(self, chain: ocl.ChainOp) -> bool:
         """The twin of a shuffle needs a whole group of the size that its kernel was made for."""
         lanes, bodies = chain.lanes(self._bodies), self._bodies_of(chain)
         resized = (op for body in bodies if body.lanes.data != lanes for op in body.walk())
-        return self._sm > 0 or not any(isinstance(op, ocl.VendorOp) for op in resized)
+        twins = not self._sm and any(isinstance(op, ocl.VendorOp) for op in resized)
+        return self.is_serial(chain) or (self._parallel and not twins)
 
     def launches(
-        self, chain: ocl.ChainOp, start_of: Callable[[SSAValue], Address]
+        self, chain: ocl.ChainOp, start_of: Callable[[SSAValue], Address], step: Dim | None
     ) -> tuple[Launch, list[Launch]]:
-        """The launch of the whole chain, and one for each of its launches alone."""
+        """The launch of the whole chain, and one for each of its launches alone. With
+        ``step``, the chain is the whole body of that loop, and can run many turns of it."""
         lanes, spans = chain.lanes(self._bodies), list(self._weights(chain))
         counters = Address("counters", 0, 0)
         warmed = next((replace(span[0], offset=0) for span in spans if span), counters)
@@ -66,19 +77,28 @@ class Chains:
             waits = op.waits.data if op.waits else ()
             links.append(Link(body, tickets, tiles, sizes, pointers, waits))
         own = [span if span and span[0].number == warmed.number else None for span in spans]
-        kernel = self._kernel_for(chain.key.data, lanes, arguments, links)
-        first, sizes = len(kernel.links), varying(links)
+        moving = tuple(i for i, argument in enumerate(arguments) if argument.region == "input")
+        repeat = None if step is None else Repeat(step, moving)
+        links = _closed(links) if repeat else links
+        kernel = self._kernel_for(chain, arguments, links, repeat)
+        one_turn = [1, *[0, 0] * len(moving)] if repeat else []
+        first, sizes = len(kernel.links), [*varying(links), *one_turn]
         kernel.links += [
             replace(link, waits=[first + other for other in link.waits], warms=warms)
             for link, warms in zip(links, _warmed(links, own))
         ]
         # Elsewhere, nothing promises that a waiting group lets the others go on.
         groups, last = chain.groups.data if self._sm else 1, len(kernel.links)
-        whole = Launch(kernel.key, lanes, groups, tuple(arguments), (first, last, *sizes))
+        whole = Launch(kernel.key, lanes, groups, tuple(arguments), (first, last, *sizes), step)
         return whole, [replace(whole, sizes=(i, i + 1, *sizes)) for i in range(first, last)]
 
     def sources(self) -> list[str]:
-        return [print_chain(k.key, k.links, k.lanes, k.constant, self._sm) for k in self._kernels]
+        return [
+            print_serial_chain(k.key, k.links, k.constant, k.repeat)
+            if k.serial
+            else print_chain(k.key, k.links, k.lanes, k.constant, self._sm, k.repeat)
+            for k in self._kernels
+        ]
 
     def _bodies_of(self, chain: ocl.ChainOp) -> list[ocl.KernelOp]:
         return [self._bodies[launch.kernel.data] for launch in chain.launches]
@@ -93,15 +113,27 @@ class Chains:
             yield (found[0][0], max(ends)) if found else None
 
     def _kernel_for(
-        self, key: str, lanes: int, arguments: Sequence[Address], links: Sequence[Link]
+        self,
+        chain: ocl.ChainOp,
+        arguments: Sequence[Address],
+        links: Sequence[Link],
+        repeat: Repeat | None,
     ) -> _Kernel:
         constant = tuple(argument.region == "constant" for argument in arguments)
-        identity = lanes, constant, frozenset(link.variant for link in links), *varying(links)
+        form = chain.lanes(self._bodies), constant, repeat, self.is_serial(chain)
+        identity = *form, frozenset(link.variant for link in links), *varying(links)
         known = self._latest.get(identity)
         if known is None or len(known.links) + len(links) > _MOST_LINKS:
-            self._latest[identity] = known = _Kernel(key, lanes, constant)
+            self._latest[identity] = known = _Kernel(chain.key.data, *form)
             self._kernels.append(known)
         return known
+
+
+def _closed(links: Sequence[Link]) -> list[Link]:
+    """Those that wait for nothing in their own turn wait for the ends of the turn before."""
+    awaited = {other for link in links for other in link.waits}
+    ends = [number for number in range(len(links)) if number not in awaited]
+    return [replace(link, waits=link.waits or ends) for link in links]
 
 
 def _warmed(

@@ -18,7 +18,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ..dialects import buf, nn, ocl
 from ..dialects.interpreter import port
-from ..dialects.nn.flow import late_symbols, read_by, symbols_of, yielded
+from ..dialects.nn.flow import late_symbols, read_by, steady_call, symbols_of, yielded
 from ..dialects.plain_op import origin
 from ..errors import Error
 from ..runtime import expr, steps
@@ -201,7 +201,8 @@ class _Steps:
             return steps.If(op.label, op.free, inputs[0], bodies[0], bodies[1], results)
         if isinstance(op, nn.LoopOp):
             count, done = (dim.data if dim else None for dim in (op.count, op.steps))
+            steady = steady_call(op) is not None
             return steps.Loop(
-                op.label, op.free, inputs, count, op.step.data, done, bodies[0], results
+                op.label, op.free, inputs, count, op.step.data, done, bodies[0], results, steady
             )
         return steps.Fit(op.label, op.free, inputs[0], results)

@@ -12,10 +12,11 @@ from xdsl.ir import Operation, SSAValue
 
 from ..dialects import buf, nn, ocl
 from ..dialects.interpreter import port
+from ..dialects.nn.flow import steady_steps
 from ..dialects.plain_op import origin
 from ..errors import Error
 from ..runtime import expr
-from ..runtime.expr import Dims
+from ..runtime.expr import Dim, Dims
 from ..runtime.plan import Address, Launch, Node, Plan, Region
 from ..runtime.signature import Port
 from .export_chains import Chains
@@ -36,17 +37,22 @@ _REGIONS: dict[type, Region] = {
 
 def export_plan(module: ModuleOp, sm: int, chains: bool = True, cores: int | None = None) -> Plan:
     """``sm`` is the compute capability whose instructions the kernels may use. Without ``chains``,
-    the nodes of a chain are launched one by one. With ``cores``, no launch has more groups than
-    that, which limits a CPU on every driver; Intel's runs a part of a device on all its cores."""
+    the nodes of a chain are launched one by one, unless it is serial. With ``cores``, no launch has
+    more groups than that, which limits a CPU on every driver; Intel's runs a part of a device on
+    all its cores."""
     programs, kernels, constants = ocl.programs(module), ocl.kernels(module), Constants()
-    chained = Chains(kernels, constants, sm) if chains else None
-    if chained and any(isinstance(op, ocl.ChainOp) for p in programs for op in p.body.block.ops):
+    chained, host = Chains(kernels, constants, sm, chains), nn.host_of(module)
+    steps = {programs[n]: step for n, step in steady_steps(host).items() if 0 <= n < len(programs)}
+    found = (op for p in programs for op in p.body.block.ops if isinstance(op, ocl.ChainOp))
+    if chains and not all(map(chained.is_serial, found)):
         constants.bundle([op for p in programs for op in p.walk() if isinstance(op, ocl.NodeOp)])
 
     def export(program: ocl.ProgramOp, starts: Mapping[SSAValue, Address]) -> Plan:
-        return _Exporter(program, kernels, cores, starts, constants).plan(chained)
+        return _Exporter(program, kernels, cores, starts, constants).plan(
+            chained, steps.get(program)
+        )
 
-    if host := nn.host_of(module):
+    if host:
         plan = export_flow(host, programs, export)
     elif len(programs) == 1:
         plan = export(programs[0], _starts(programs[0]))
@@ -56,7 +62,7 @@ def export_plan(module: ModuleOp, sm: int, chains: bool = True, cores: int | Non
     bodies = [kernel for key, kernel in kernels.items() if key in used]
     count = min(math.ceil(len(bodies) / _KERNELS_IN_A_PROGRAM), _MOST_PROGRAMS)
     sources = [print_kernels(bodies[first::count], sm, bool(cores)) for first in range(count)]
-    return replace(plan, programs=[*(chained.sources() if chained else ()), *sources], cores=cores)
+    return replace(plan, programs=[*chained.sources(), *sources], cores=cores)
 
 
 def _starts(program: ocl.ProgramOp) -> dict[SSAValue, Address]:
@@ -87,13 +93,14 @@ class _Exporter:
         self._alone: dict[ocl.LaunchOp, Launch] = {}
         self._counter_bytes = 0
 
-    def plan(self, chains: Chains | None) -> Plan:
-        """Without any source yet."""
+    def plan(self, chains: Chains, step: Dim | None) -> Plan:
+        """Without any source yet. ``step`` is that of the steady loop whose body this is."""
         ops, program = self._ops, self._program
+        is_one = sum(isinstance(op, ocl.ChainOp | ocl.NodeOp) for op in ops) == 1
         ends: dict[Operation, int] = {}
         for op in ops:
-            if isinstance(op, ocl.ChainOp) and chains and chains.can_print(op):
-                whole, alone = chains.launches(op, self._start_of)
+            if isinstance(op, ocl.ChainOp) and chains.can_print(op):
+                whole, alone = chains.launches(op, self._start_of, step if is_one else None)
                 self._launches.append(whole)
                 self._alone |= zip(op.launches, alone)
                 self._counter_bytes = max(self._counter_bytes, counter_bytes(len(alone)))

@@ -4,6 +4,9 @@ The host walks the plan's steps, enqueues each piece that it comes to, and waits
 or a condition. A tensor that passes between pieces is never changed once it is written, and lies in
 a pooled buffer of its actual size. The queue is in order, so a buffer may go back to the pool as
 soon as the last launch that reads it is enqueued.
+
+A steady loop is not walked. Its rows are written where they are stacked, a carried value is read
+where the step before wrote it, and all steps are enqueued without a look at any of them.
 """
 
 from __future__ import annotations
@@ -22,13 +25,14 @@ from .dtypes import Array, raw_bytes
 from .executable import Binding, Executable, Launches, require_buffer
 from .expr import Dims
 from .plan import ALIGNMENT, Flow, Piece
+from .repeats import RepeatedLaunches, Track, can_repeat
 from .request import Request, Watcher, is_on_device
 from .signature import as_array, bind_sizes
 from .sizes import define, match_shapes
 from .steps import Body, Call, Fit, If, Loop, Measure, Slot
 
 _STEPS_AHEAD = 256
-"""A loop waits for the device this often, to keep the queue short and to notice a fault."""
+"""Even. A loop waits for the device this often, to keep the queue short and to notice a fault."""
 _LARGEST_ROUNDED = 1 << 28
 
 
@@ -43,7 +47,7 @@ class FlowRequest(Request):
     def __init__(self, executable: Executable, flow: Flow) -> None:
         super().__init__(executable)
         self._flow, self._device = flow, executable.queue.device
-        self._pieces = [Launches(executable, piece.launches) for piece in flow.pieces]
+        self._pieces = [RepeatedLaunches(executable, piece.launches) for piece in flow.pieces]
         self._by_node: dict[int, Launches] = {}
         self._slots: dict[int, _Tensor] = {}
         self._watch: tuple[cl.CommandQueue, Watcher] | None = None
@@ -122,7 +126,7 @@ class FlowRequest(Request):
         piece = self._flow.pieces[step.piece]
         if min(self._shape(step.requires), default=0) < 0:
             raise Error(f"{step.label}: a size or a position that data decides is out of range")
-        sizes = {name: self._sizes[name] for name in piece.symbols}
+        sizes = self._sizes_of(piece)
         results = [self._new(self._shape(slot.shape), slot) for slot in step.results]
         places = [self._slots[slot.number].place for slot in step.inputs]
         places += [tensor.place for tensor in results]
@@ -166,6 +170,8 @@ class FlowRequest(Request):
         arguments, operands = loop.body.arguments, [self._slots[x.number] for x in loop.inputs]
         carried, conditions = operands[: len(arguments)], operands[len(arguments) :]
         limit = None if loop.count is None else max(expr.evaluate(loop.count, self._sizes), 0)
+        if limit and (call := self._steady_call(loop, limit)):
+            return self._steady_loop(loop, call, carried, limit)
         stacked = loop.results[len(arguments) :]
         stacks: list[_Tensor] = []
         """Each has the shape of one row, and the size of all that it has room for."""
@@ -182,8 +188,7 @@ class FlowRequest(Request):
             room = limit if limit and loop.steps is None else 2 * steps + 1
             stacks = [self._stack(*pair, steps, room, loop.label) for pair in zip(stacks, rows)]
             if (steps + 1) % _STEPS_AHEAD == 0:
-                self._queue.finish()
-                self.executable.raise_faults()
+                self._catch_up()
         if loop.steps is not None:
             define(self._sizes, loop.steps, steps, loop.label)
         if not steps:
@@ -191,6 +196,76 @@ class FlowRequest(Request):
             return [*carried, *map(self._new, map(self._shape, shapes), stacked)]
         filled = zip(stacks, stacked)
         return [*carried, *(_tensor(x.place, (steps, *x.shape), slot) for x, slot in filled)]
+
+    def _steady_call(self, loop: Loop, steps: int) -> Call | None:
+        """The loop's body, if none of its steps needs the host, not even to be refused."""
+        call, step = loop.body.steps[0] if loop.steady else None, expr.as_variable(loop.step)
+        if not isinstance(call, Call) or not step or self._watch or steps - 1 > step.hi:
+            return None
+        every = {**self._sizes, step.name: expr.symbol(step.name, 0, steps - 1)}
+        safe = all(expr.lower(expr.substitute(margin, every)) >= 0 for margin in call.requires)
+        if not safe or not can_repeat(self._flow.pieces[call.piece], loop.step):
+            return None
+        sizes = [self._bytes(slot) for slot in call.results]
+        small = all(max(n, (_aligned(n) - n) * steps) <= _LARGEST_ROUNDED for n in sizes)
+        return call if small else None
+
+    def _steady_loop(
+        self, loop: Loop, call: Call, initial: Sequence[_Tensor], steps: int
+    ) -> list[_Tensor]:
+        body, piece = loop.body, self._flow.pieces[call.piece]
+        define(self._sizes, loop.step, 0, loop.label)
+        self._match(loop, body.arguments, initial)
+        carried, rows = body.results[: len(initial)], body.results[len(initial) :]
+        tracks = {old.number: Track(first.place) for old, first in zip(body.arguments, initial)}
+        for slot in call.results:
+            # Place 0 is for the initial value, if the result is carried.
+            stride = _aligned(self._bytes(slot))
+            buffer, _ = self._allocate(stride * (steps + 1 if slot in rows else 2))
+            before = Track((buffer, 0), stride, -1 if slot in rows else 1)
+            tracks[slot.number] = Track(
+                before.at(1), stride if slot in rows else -stride, before.mask
+            )
+            for old, new, first in zip(body.arguments, carried, initial):
+                if new == slot:
+                    tracks[old.number] = before
+                    if first.size:
+                        self._copy(first, before.start)
+        numbers = (slot.number for slot in (*call.inputs, *call.results))
+        ports = [tracks.get(number) or Track(self._slots[number].place) for number in numbers]
+        ports += [Track(self._allocate(size)) for size in self._shape(piece.scratch)]
+        for start in range(0, steps, _STEPS_AHEAD):
+            if start:
+                self._catch_up()
+            define(self._sizes, loop.step, start, loop.label)
+            turns = range(start, min(start + _STEPS_AHEAD, steps))
+            self._pieces[call.piece].repeat(ports, self._sizes_of(piece), loop.step, turns)
+        if loop.steps is not None:
+            define(self._sizes, loop.steps, steps, loop.label)
+        ends = (tracks[slot.number].at(steps - 1) for slot in carried)
+        last = [first._replace(place=end) for first, end in zip(initial, ends)]
+        return [*last, *(self._closed_up(tracks[row.number], row, steps) for row in rows)]
+
+    def _closed_up(self, track: Track, row: Slot, steps: int) -> _Tensor:
+        """The rows of a track, without the gaps that keep each of them aligned."""
+        size, (source, start) = self._bytes(row), track.start
+        place = track.start if size == track.stride else self._allocate(steps * size)
+        if size != track.stride:
+            cl.enqueue_copy(
+                self._queue,
+                place[0],
+                source,
+                src_origin=(0, start // track.stride),
+                dst_origin=(0, 0),
+                region=(size, steps),
+                src_pitches=(track.stride,),
+                dst_pitches=(size,),
+            )
+        return _tensor(place, (steps, *self._shape(row.shape)), row)
+
+    def _catch_up(self) -> None:
+        self._queue.finish()
+        self.executable.raise_faults()
 
     def _stack(self, stack: _Tensor, row: _Tensor, position: int, room: int, label: str) -> _Tensor:
         if row.shape != stack.shape:
@@ -213,10 +288,15 @@ class FlowRequest(Request):
     def _shape(self, dims: Dims) -> tuple[int, ...]:
         return tuple(expr.evaluate(extent, self._sizes) for extent in dims)
 
+    def _sizes_of(self, piece: Piece) -> dict[str, int]:
+        return {name: self._sizes[name] for name in piece.symbols}
+
+    def _bytes(self, slot: Slot) -> int:
+        return _size(self._shape(slot.shape), slot)
+
     def _new(self, shape: tuple[int, ...], slot: Slot) -> _Tensor:
-        if min(shape, default=0) < 0:
-            raise Error(f"the inputs are too small: {list(slot.shape)} would be {list(shape)}")
-        return _tensor(self._allocate(math.prod(shape) * slot.element_bytes), shape, slot)
+        size = _size(shape, slot)
+        return _Tensor(self._allocate(size), shape, size)
 
     def _allocate(self, size: int) -> Binding:
         """In few different sizes, or the pool would keep a buffer for each step of a growth."""
@@ -240,7 +320,17 @@ class FlowRequest(Request):
 
 
 def _tensor(place: Binding, shape: tuple[int, ...], slot: Slot) -> _Tensor:
-    return _Tensor(place, shape, math.prod(shape) * slot.element_bytes)
+    return _Tensor(place, shape, _size(shape, slot))
+
+
+def _size(shape: tuple[int, ...], slot: Slot) -> int:
+    if min(shape, default=0) < 0:
+        raise Error(f"the inputs are too small: {list(slot.shape)} would be {list(shape)}")
+    return math.prod(shape) * slot.element_bytes
+
+
+def _aligned(size: int) -> int:
+    return size + -size % ALIGNMENT
 
 
 def new_request(executable: Executable) -> Request:

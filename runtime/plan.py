@@ -36,6 +36,9 @@ class Launch:
     tiles: Dim
     pointers: tuple[Address, ...]
     sizes: Dims
+    repeats: Dim | None = None
+    """For a chain that can run many turns of a loop, the loop's step. Its last sizes are then the
+    number of turns, and a stride and a mask for each pointer to an input."""
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,8 @@ class Loop:
     steps: Dim | None
     body: Body
     results: tuple[Slot, ...]
+    steady: bool
+    """Whether the body is one call whose shapes never change, and no condition ends the loop."""
 
 
 Step: TypeAlias = Call | Measure | Fit | If | Loop

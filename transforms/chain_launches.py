@@ -3,6 +3,9 @@
 A launch costs more than a small layer takes. But a chain has only one group in each unit, with no
 others to hide its latency, so it takes the nodes whose tiles that group gets through in time.
 Within a chain, a launch waits for those whose memory it touches, where either of the two writes it.
+
+A chain that is the whole body of a steady loop runs many steps in one launch. That pays even for a
+single node, and on a CPU too, if one core gets through a step sooner than it can be launched.
 """
 
 from __future__ import annotations
@@ -19,6 +22,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ..dialects import buf, nn, ocl
 from ..dialects.attributes import IntsAttr
+from ..dialects.nn.flow import steady_steps
 from ..runtime import expr
 from ..runtime.target import Target
 
@@ -32,33 +36,46 @@ _MOST_OPS, _PIECE_OPS = 20_000, 12_000
 """A chain is one function, and a larger one takes long to build. Pieces are built side by side."""
 _MOST_LAUNCHES = 200
 _MOST_PORTS = 32
+_STEP_LAUNCHES = 3
+"""On a CPU, setting a node's arguments and waking the cores take as long as so many launches."""
 
 
 @dataclass(frozen=True)
 class ChainLaunches(ModulePass):
-    """Put runs of nodes into chains, on targets that keep running work-groups running."""
+    """Put runs of nodes into chains, on targets that keep running work-groups running, and
+    the short steps of loops on CPUs."""
 
     name = "chain-launches"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         target = nn.module_target(op)
-        if not target.sm or nn.is_disabled(op, "chaining"):
+        steady = steady_steps(nn.host_of(op))
+        if not (target.sm or (steady and not target.is_gpu)) or nn.is_disabled(op, "chaining"):
             return
         kernels = ocl.kernels(op)
         sizes = {key: _instructions(kernel.body.block) for key, kernel in kernels.items()}
         count = sum(isinstance(each, ocl.ChainOp) for each in op.walk())
-        for program in ocl.programs(op):
-            for run in list(_runs(program, kernels, target)):
-                for nodes in _pieces(run, sizes):
-                    chain = ocl.ChainOp.make(
-                        regions=[Region(Block())], key=f"chain_{count}", groups=target.units
-                    )
-                    Rewriter.insert_op(chain, InsertPoint.before(nodes[0]))
-                    for node in nodes:
-                        node.detach()
-                    chain.body.block.add_ops(nodes)
-                    _order(chain.launches, kernels)
-                    count += 1
+        groups = target.units if target.sm else 1
+        for number, program in enumerate(ocl.programs(op)):
+            work = [x for x in program.body.block.ops if isinstance(x, ocl.NodeOp | ocl.ChainOp)]
+            step = work if number in steady else []
+            if target.sm:
+                parts = (p for run in _runs(program, kernels, target) for p in _pieces(run, sizes))
+                chosen = [nodes for nodes in parts if len(nodes) > 1 or nodes == step]
+            else:
+                run = [x for x in step if isinstance(x, ocl.NodeOp)]
+                fits = run and _pieces(run, sizes) == [step]
+                chosen = [run] if fits and _suits_one_core(run, kernels, target) else []
+            for nodes in chosen:
+                chain = ocl.ChainOp.make(
+                    regions=[Region(Block())], key=f"chain_{count}", groups=groups
+                )
+                Rewriter.insert_op(chain, InsertPoint.before(nodes[0]))
+                for node in nodes:
+                    node.detach()
+                chain.body.block.add_ops(nodes)
+                _order(chain.launches, kernels)
+                count += 1
 
 
 def _instructions(block: Block) -> int:
@@ -92,6 +109,28 @@ def _gains(node: ocl.NodeOp, kernels: dict[str, ocl.KernelOp], target: Target) -
     return bool(node.launches)
 
 
+def _suits_one_core(
+    nodes: list[ocl.NodeOp], kernels: dict[str, ocl.KernelOp], target: Target
+) -> bool:
+    launches = [launch for node in nodes for launch in node.launches]
+    used = [kernels[launch.kernel.data] for launch in launches]
+    # Weights are not bundled on a CPU, so that each is an argument of the chain.
+    arguments = {
+        x for each in launches for x in each.memory if not isinstance(x.owner, buf.AllocOp)
+    }
+    lost = sum(
+        node.estimate_ns.data * (min(expr.upper(launch.tiles.data), target.units) - 1)
+        for node in nodes
+        for launch in node.launches
+    )
+    return (
+        0 < len(arguments) <= _MOST_PORTS
+        and all(expr.upper(launch.tiles.data) > 0 for launch in launches)
+        and all(kernel.lanes.data == 1 and not kernel.wide for kernel in used)
+        and lost <= len(launches) * _STEP_LAUNCHES * target.launch_ns
+    )
+
+
 def _runs(
     program: ocl.ProgramOp, kernels: dict[str, ocl.KernelOp], target: Target
 ) -> Iterator[list[ocl.NodeOp]]:
@@ -111,8 +150,8 @@ def _runs(
         yield run
 
 
-def _pieces(run: list[ocl.NodeOp], sizes: dict[str, int]) -> Iterator[list[ocl.NodeOp]]:
-    """The run in about equal parts that stay within the limits, without any of a single node."""
+def _pieces(run: list[ocl.NodeOp], sizes: dict[str, int]) -> list[list[ocl.NodeOp]]:
+    """The run in about equal parts that stay within the limits."""
     total = sum(sizes[key] for key in {x.kernel.data for node in run for x in node.launches})
     most = total if total <= _MOST_OPS else total / math.ceil(total / _PIECE_OPS)
     pieces: list[list[ocl.NodeOp]] = [[]]
@@ -128,7 +167,7 @@ def _pieces(run: list[ocl.NodeOp], sizes: dict[str, int]) -> Iterator[list[ocl.N
         pieces[-1].append(node)
         kernels |= own
         ports |= passed
-    return (piece for piece in pieces if len(piece) > 1)
+    return [piece for piece in pieces if piece]
 
 
 @dataclass(frozen=True)

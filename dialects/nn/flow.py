@@ -187,6 +187,34 @@ class CallOp(PlainOp):
     outputs = var_result_def(TensorType)
 
 
+def steady_call(loop: LoopOp) -> CallOp | None:
+    """The call that is all of a loop's body, if its steps differ in nothing but their data.
+
+    Such a loop has a count, no condition and fixed shapes. Each carried value is either a result of
+    the call that no other takes, or is handed on as it came, and each row is a result.
+    """
+    carried, values = loop.body.block.args, yielded(loop.body)
+    call, *others = loop.body.block.ops
+    counted = len(loop.operands) == len(carried) and len(values) == len(loop.results)
+    if not isinstance(call, CallOp) or len(others) != 1 or not counted or loop.free:
+        return None
+    changing = [new for old, new in zip(carried, values) if new is not old]
+    shapes = (n for value in (*call.operands, *call.results) for n in info(value).shape)
+    steady = (
+        all(value.owner is call for value in (*changing, *values[len(carried) :]))
+        and len(set(changing)) == len(changing)
+        and all(old.type == new.type for old, new in zip(carried, values))
+        and symbols_of(shapes).isdisjoint(symbols_of([loop.step.data]))
+    )
+    return call if steady else None
+
+
+def steady_steps(host: Operation | None) -> dict[int, Dim]:
+    """For the number of each piece that a steady loop calls, that loop's step."""
+    loops = (op for op in (host.walk() if host else ()) if isinstance(op, LoopOp))
+    return {call.piece.data: loop.step.data for loop in loops if (call := steady_call(loop))}
+
+
 def read_by(op: Operation) -> Iterator[SSAValue]:
     """The operands of an op, and of all that runs under it."""
     for inner in op.walk() if isinstance(op, FlowOp) else [op]:

@@ -5,11 +5,16 @@ that this one depends on, runs the body on the ticket's share of the tiles, and 
 done. A launch has the same tickets at any size. The last group to leave sets the counters to zero.
 The arguments ``first`` and ``last`` pick a range of the launches, so that the same kernel can run
 them one at a time. After them come the dimensions that vary.
+
+The body of a steady loop repeats its table for a number of turns, in which the step counts up and
+some pointers move. Tickets and counts then run on across turns, and a wait for a launch that is not
+an earlier one means that launch in the turn before. A serial chain is one work-item, which needs
+neither tickets nor waits.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 from ...dialects import ocl
@@ -17,10 +22,11 @@ from ...runtime import expr
 from ...runtime.expr import Dim, Dims
 from . import helpers
 from .helpers import Helper
-from .printer import KernelPrinter, local_declarations, pointer_name, program_text
+from .printer import KernelPrinter, local_declarations, pointer_name, program_text, single_lane
 
 _COUNTER_WORDS = 32
 """Each counter has a cache line to itself."""
+_WORDS = {"uint": range(2**32), "int": range(-(2**31), 2**31), "long": range(-(2**63), 2**63)}
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,13 @@ class Link:
         return self.kernel, self.tiles, self.sizes, *(source for source, _ in self.pointers)
 
 
+@dataclass(frozen=True)
+class Repeat:
+    step: Dim
+    moving: tuple[int, ...]
+    """The arguments that lie ``(turn & mask) * stride`` bytes further on in a turn."""
+
+
 def counter_bytes(links: int) -> int:
     return (links + 2) * _COUNTER_WORDS * 4
 
@@ -50,12 +63,16 @@ def varying(links: Sequence[Link]) -> list[Dim]:
     return list(dict.fromkeys(n for n in dimensions if not isinstance(n, int)))
 
 
+def _sizes(link: Link, names: dict[Dim, str]) -> list[str]:
+    return [f"  int size{i} = {names.get(n, n)};" for i, n in enumerate(link.sizes)]
+
+
 def _share(
     link: Link, printer: KernelPrinter, lanes: int, awaiting: str, names: dict[Dim, str]
 ) -> list[str]:
     """The statements for one ticket, whose number in the launch is ``tile``."""
     own, tiles = link.kernel.lanes.data, names.get(link.tiles, link.tiles)
-    sizes = [f"  int size{i} = {names.get(n, n)};" for i, n in enumerate(link.sizes)]
+    sizes = _sizes(link, names)
     if own != lanes:
         # Its lanes never meet, so that they may be dealt out anew.
         step = link.tickets * lanes
@@ -72,63 +89,128 @@ def _share(
     return [*sizes, *idle, *printer.body(awaiting)]
 
 
+class _Table:
+    """What every chain has: a row for each launch, a case for each body, and the parameters."""
+
+    def __init__(
+        self, key: str, links: Sequence[Link], constant: Sequence[bool], repeat: Repeat | None
+    ) -> None:
+        self._moving = repeat.moving if repeat else ()
+        self._offsets = 5 + 2 * max(len(link.waits) for link in links)
+        self._variants: dict[Hashable, tuple[int, Link]] = {}
+        rows, starts = list[str](), [0]
+        for link in links:
+            case = self._variants.setdefault(link.variant, (len(self._variants), link))[0]
+            row = [starts[-1], case, *link.warms, len(link.waits)]
+            row += [number for other in link.waits for number in (other, links[other].tickets)]
+            row += [0] * (self._offsets - len(row)) + [offset for _, offset in link.pointers]
+            rows.append(f"  {{{', '.join(map(str, row))}}},\n")
+            starts.append(starts[-1] + link.tickets)
+        # An offset is negative where a size makes up for it, as in the row at ``length - 1``.
+        offsets = [offset for link in links for _, offset in link.pointers]
+        self.word = next(word for word, held in _WORDS.items() if all(n in held for n in offsets))
+        width = self._offsets + max(len(link.pointers) for link in links)
+        self.text = (
+            f"constant {self.word} {key}_table[{len(links)}][{width}] = {{\n{''.join(rows)}}};\n"
+            f"constant uint {key}_starts[] = {{{', '.join(map(str, starts))}}};\n"
+        )
+        self.names = {n: f"dimension{i}" for i, n in enumerate(varying(links))}
+        numbers = ["first", "last", *self.names.values()]
+        if repeat:
+            numbers += ["turns", *(f"{n}{i}" for i in repeat.moving for n in ("stride", "mask"))]
+            if repeat.step in self.names:
+                self.names[repeat.step] = f"({self.names[repeat.step]} + turn)"
+        kinds = ("global const uchar *restrict" if x else "global uchar *" for x in constant)
+        pointers = (f"{kind} base{i}, ulong offset{i}" for i, kind in enumerate(kinds))
+        self.parameters = ", ".join([*pointers, *(f"int {name}" for name in numbers)])
+        self.local_bytes = max(
+            link.kernel.local_bytes.data if link.kernel.local_bytes else 0 for link in links
+        )
+        self.printers: list[KernelPrinter] = []
+
+    def cases(
+        self, sm: int, used: dict[str, Helper], share: Callable[[Link, KernelPrinter], list[str]]
+    ) -> str:
+        lines: list[str] = []
+        for number, link in self._variants.values():
+            self.printers.append(printer := KernelPrinter(link.kernel, sm, used))
+            lines.append(f"case {number}: {{")
+            for slot, (pointer, (i, _)) in enumerate(zip(link.kernel.pointers, link.pointers)):
+                kind = pointer_name(pointer)
+                moved = f" + (long)(turn & mask{i}) * stride{i}" * (i in self._moving)
+                start = f"base{i} + offset{i}{moved} + row[{self._offsets + slot}]"
+                lines.append(f"  {kind}p{slot} = ({kind})({start});")
+            lines += [*share(link, printer), "  break;", "}"]
+        return "\n".join(f"    {line}" for line in lines)
+
+
+def print_serial_chain(
+    key: str, links: Sequence[Link], constant: Sequence[bool], repeat: Repeat | None
+) -> str:
+    table, used = _Table(key, links, constant, repeat), dict[str, Helper]()
+
+    def all_tiles(link: Link, printer: KernelPrinter) -> list[str]:
+        head = f"  for (int tile = 0; tile < {table.names.get(link.tiles, link.tiles)}; tile++) {{"
+        return [*_sizes(link, table.names), head, *printer.body(), "  }"]
+
+    cases = table.cases(0, used, all_tiles)
+    exchanges = any(printer.exchanges for printer in table.printers)
+    kernel = f"""\
+{table.text}
+kernel __attribute__((reqd_work_group_size(1, 1, 1))) {single_lane(table.printers)}
+void {key}({table.parameters}) {{
+  {" ".join(["int lane = 0;", *local_declarations(table.local_bytes, 1, exchanges, 0)])}
+  for (int turn = 0; turn < {"turns" if repeat else 1}; turn++)
+  for (int link = first; link < last; link++) {{
+    constant {table.word} *row = {key}_table[link];
+    switch (row[1]) {{
+{cases}
+    }}
+  }}
+}}
+"""
+    return program_text(used, [kernel])
+
+
 def print_chain(
-    key: str, links: Sequence[Link], lanes: int, constant: Sequence[bool], sm: int
+    key: str,
+    links: Sequence[Link],
+    lanes: int,
+    constant: Sequence[bool],
+    sm: int,
+    repeat: Repeat | None,
 ) -> str:
     """Argument 0 is the counters, and argument 1 the weights to fetch ahead. ``constant`` says
     which arguments never change."""
-    native, names = sm >= 80, {n: f"dimension{i}" for i, n in enumerate(varying(links))}
+    native, table = sm >= 80, _Table(key, links, constant, repeat)
     needed = [f(native) for f in (helpers.signal, helpers.spin, helpers.leave, helpers.fresh_lane)]
     used: dict[str, Helper] = {h.name: h for h in (*needed, helpers.warm(sm == 90))}
-    most_waits = max(len(link.waits) for link in links)
-    offsets = 5 + 2 * most_waits
-    width = offsets + max(len(link.pointers) for link in links)
-    variants: dict[Hashable, tuple[int, Link]] = {}
-    rows, starts = list[str](), [0]
-    for link in links:
-        row = [
-            starts[-1],
-            variants.setdefault(link.variant, (len(variants), link))[0],
-            *link.warms,
-            len(link.waits),
-        ]
-        row += [number for other in link.waits for number in (other, links[other].tickets)]
-        row += [0] * (offsets - len(row)) + [offset for _, offset in link.pointers]
-        rows.append(f"  {{{', '.join(map(str, row))}}},")
-        starts.append(starts[-1] + link.tickets)
+    count = "row[6 + 2 * w]" + " * (turn + (row[5 + 2 * w] < link))" * bool(repeat)
     awaiting = (
         f"for (uint w = lane; w < row[4]; w += {lanes}) if (row[5 + 2 * w] >= first) "
-        f"await_tiles(done + (row[5 + 2 * w] - first) * {_COUNTER_WORDS}, row[6 + 2 * w]); "
+        f"await_tiles(done + (row[5 + 2 * w] - first) * {_COUNTER_WORDS}, {count}); "
         "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"
     )
-    cases, exchanges = list[str](), False
-    for number, link in variants.values():
-        printer = KernelPrinter(link.kernel, sm, used)
-        cases.append(f"case {number}: {{")
-        for slot, (pointer, (source, _)) in enumerate(zip(link.kernel.pointers, link.pointers)):
-            kind = pointer_name(pointer)
-            cases.append(
-                f"  {kind}p{slot} = "
-                f"({kind})(base{source} + offset{source} + row[{offsets + slot}]);"
-            )
-        cases += [*_share(link, printer, lanes, awaiting, names), "  break;", "}"]
-        exchanges |= printer.exchanges
-    parameters = ", ".join(
-        f"{'global const uchar *restrict' if fixed else 'global uchar *'} base{i}, ulong offset{i}"
-        for i, fixed in enumerate(constant)
-    )
-    size = max(link.kernel.local_bytes.data if link.kernel.local_bytes else 0 for link in links)
-    word = "ulong" if any(o >= 2**32 for link in links for _, o in link.pointers) else "uint"
+    cases = table.cases(sm, used, lambda link, p: _share(link, p, lanes, awaiting, table.names))
+    exchanges = any(printer.exchanges for printer in table.printers)
+    draw = [
+        f"uint ticket = drawn + {key}_starts[first];",
+        f"if (ticket >= {key}_starts[last]) break;",
+    ]
+    if repeat:
+        draw = [
+            f"uint each = {key}_starts[last] - {key}_starts[first];",
+            f"uint ticket = drawn % each + {key}_starts[first];",
+            "int turn = drawn / each;",
+            "if (turn >= turns) break;",
+            f"if (ticket < {key}_starts[link]) link = first;",
+        ]
     newline = "\n"
     kernel = f"""\
-constant {word} {key}_table[{len(links)}][{width}] = {{
-{newline.join(rows)}
-}};
-constant uint {key}_starts[] = {{{", ".join(map(str, starts))}}};
-
+{table.text}
 kernel __attribute__((reqd_work_group_size({lanes}, 1, 1)))
-void {key}({parameters}, int {", int ".join(["first", "last", *names.values()])}) {{
-  {(newline + "  ").join(local_declarations(size, lanes, exchanges, sm))}
+void {key}({table.parameters}) {{
+  {(newline + "  ").join(local_declarations(table.local_bytes, lanes, exchanges, sm))}
   local uint drawn;
   global uint *tickets = (global uint *)(base0 + offset0);
   global uint *left = tickets + {_COUNTER_WORDS}, *done = left + {_COUNTER_WORDS};
@@ -137,14 +219,13 @@ void {key}({parameters}, int {", int ".join(["first", "last", *names.values()])}
   barrier(CLK_LOCAL_MEM_FENCE);
   for (;;) {{
     int lane = fresh_lane();
-    uint ticket = drawn + {key}_starts[first];
-    if (ticket >= {key}_starts[last]) break;
+    {(newline + "    ").join(draw)}
     while (ticket >= {key}_starts[link + 1]) link++;
-    constant {word} *row = {key}_table[link];
+    constant {table.word} *row = {key}_table[link];
     int tile = ticket - row[0];
     if (lane == {lanes - 1} && row[3]) warm_cache(base1 + offset1 + row[2] + tile * row[3], row[3]);
     switch (row[1]) {{
-{newline.join(f"    {line}" for line in cases)}
+{cases}
     }}
     uint next;
     if (lane == 0) next = atomic_inc(tickets);

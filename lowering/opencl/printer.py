@@ -80,6 +80,12 @@ def local_declarations(size: int, lanes: int, exchanges: bool, sm: int) -> list[
     return [memory] * (size > 0) + [exchange] * exchanges + ["ENTER"] * (sm == 90)
 
 
+def single_lane(printed: Sequence[KernelPrinter]) -> str:
+    """Attributes for vector code, which CPU drivers must neither widen nor split."""
+    hint = lanes_name(Vector(dtypes.f32, max(4, *(each.widest.width for each in printed))))
+    return f"__attribute__((vec_type_hint({hint}))) VECTOR_BITS(512)"
+
+
 def pointer_name(pointer: SSAValue) -> str:
     space, element = pointee_of(pointer)
     return f"{'global const' if space == 'constant' else space} {type_name(element)} *"
@@ -102,7 +108,7 @@ class KernelPrinter:
         self._depth = 1
         self._awaiting = ""
         self.exchanges = False
-        self._widest = Vector(dtypes.f32)
+        self.widest = Vector(dtypes.f32)
         tile, lane, *_ = kernel.body.block.args
         self._names: dict[SSAValue, str] = {tile: "tile", lane: "lane"}
         self._names |= {pointer: f"p{i}" for i, pointer in enumerate(kernel.pointers)}
@@ -138,9 +144,7 @@ class KernelPrinter:
         setup += local_declarations(size, kernel.lanes.data, self.exchanges, self._sm)
         attributes = f"__attribute__((reqd_work_group_size({kernel.lanes.data}, 1, 1)))"
         if kernel.lanes.data == 1:
-            # The body is vector code already, which CPU drivers must neither widen nor split.
-            hint = lanes_name(Vector(dtypes.f32, max(self._widest.width, 4)))
-            attributes += f" __attribute__((vec_type_hint({hint}))) VECTOR_BITS(512)"
+            attributes += f" {single_lane([self])}"
         head = f"kernel {attributes}\nvoid {kernel.key.data}({', '.join(parameters)}) {{"
         return "\n".join([head, *(f"  {line}" for line in setup), *lines, "}\n"])
 
@@ -381,7 +385,7 @@ class KernelPrinter:
 
     def _define(self, value: SSAValue, text: str) -> None:
         vector = vector_of(value)
-        self._widest = max(self._widest, vector, key=lambda known: known.width)
+        self.widest = max(self.widest, vector, key=lambda known: known.width)
         self._line(f"{type_name(vector)} {self._name(value)} = {text};")
 
     def _nested(self, head: str, block: Block) -> None:

@@ -75,16 +75,20 @@ class Cell:
         self, b: Builder, given: Tensor, weights: Tensor, bias: Tensor, state: Sequence[Tensor]
     ):
         (hidden,) = state
-        inputs, matrices, biases = (gates(b, x, 3) for x in (given, weights, bias))
-        update, reset = (
-            self._activate(0, inputs[gate] + hidden @ matrices[gate] + biases[gate])
-            for gate in (0, 1)
+        size = hidden.shape[-1]
+        inputs, matrices, biases = (
+            b.split(x, [2 * size, size], -1) for x in (given, weights, bias)
         )
         if self.linear_before_reset:
-            recalled = reset * (hidden @ matrices[2] + biases[2])
+            products = gates(b, hidden @ weights, 3)
+            parts = zip(gates(b, given, 3)[:2], products, gates(b, bias, 3))
+            update, reset = (self._activate(0, x + product + own) for x, product, own in parts)
+            recalled = reset * (products[2] + biases[1])
         else:
-            recalled = (reset * hidden) @ matrices[2] + biases[2]
-        return [(1 - update) * self._activate(1, inputs[2] + recalled) + update * hidden]
+            both = self._activate(0, inputs[0] + hidden @ matrices[0] + biases[0])
+            update, reset = gates(b, both, 2)
+            recalled = (reset * hidden) @ matrices[1] + biases[1]
+        return [(1 - update) * self._activate(1, inputs[1] + recalled) + update * hidden]
 
     def _lstm(
         self, b: Builder, given: Tensor, weights: Tensor, bias: Tensor, state: Sequence[Tensor]
@@ -95,10 +99,14 @@ class Cell:
         peepholes = [] if self.peepholes is None else gates(b, self.peepholes, 3)
         if peepholes:
             enter, keep = enter + peepholes[0] * cell, keep + peepholes[2] * cell
+        else:
+            # Before the cell, so that both results come from one map.
+            leave = self._activate(0, leave)
         enter = self._activate(0, enter)
         keep = 1 - enter if self.couples else self._activate(0, keep)
         cell = keep * cell + enter * self._activate(1, new)
-        leave = self._activate(0, leave + peepholes[1] * cell if peepholes else leave)
+        if peepholes:
+            leave = self._activate(0, leave + peepholes[1] * cell)
         return [leave * self.activations[2](cell), cell]
 
 
