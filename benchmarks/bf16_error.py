@@ -22,6 +22,7 @@ import platformdirs
 from quantised import error
 
 CONTRACTIONS = ("Conv", "MatMul", "Gemm")
+FLOAT, BFLOAT16 = onnx.TensorProto.FLOAT, onnx.TensorProto.BFLOAT16
 
 
 def openvino(path: Path, inputs: dict[str, np.ndarray], precision: str) -> Any:
@@ -40,21 +41,21 @@ def has_bf16() -> bool:
 
 
 def stored_values(graph: onnx.GraphProto, compiled: Any) -> set[str]:
-    """The result of the last ONNX node in each f32 node of the plugin that a contraction needs."""
+    """The result of the last ONNX node in each node of the plugin that a contraction needs."""
     places = {name: i for i, node in enumerate(graph.node) for name in (node.name, *node.output)}
     stored: set[str] = set()
     for node in compiled.get_runtime_model().get_ops():
         names = node.get_rt_info()["originalLayersNames"].astype(str).split(",")
         known = [places[name] for name in names if name in places]
         kind = node.get_rt_info()["layerType"].astype(str)
-        floating = node.get_output_element_type(0).is_real()
-        if known and floating and kind not in ("Const", "Input", "Output"):
+        if known and kind not in ("Const", "Input", "Output"):
             stored.add(graph.node[max(known)].output[0])
     needed: set[str] = set()
     for node in reversed(graph.node):
         if node.op_type in CONTRACTIONS or needed.intersection(node.output):
             needed.update(node.input)
-    return stored & needed
+    floats = {v.name for v in graph.value_info if v.type.tensor_type.elem_type == FLOAT}
+    return stored & needed & floats
 
 
 def emulated(path: Path, compiled: Any, inputs: dict[str, np.ndarray]) -> np.ndarray:
@@ -63,14 +64,13 @@ def emulated(path: Path, compiled: Any, inputs: dict[str, np.ndarray]) -> np.nda
     model = onnx.load(path)
     if model.opset_import[0].version < 13:
         model = onnx.version_converter.convert_version(model, 13)  # For Cast to bf16.
+    model = onnx.shape_inference.infer_shapes(model)
     stored, nodes, rounded = stored_values(model.graph, compiled), [], set()
     for node in model.graph.node:
         for position, name in enumerate(node.input):
             if name in stored or (node.op_type in CONTRACTIONS and position < 2):
                 steps = name, f"{name}/bf16", f"{name}/rounded"
-                kinds = (
-                    () if name in rounded else (onnx.TensorProto.BFLOAT16, onnx.TensorProto.FLOAT)
-                )
+                kinds = () if name in rounded else (BFLOAT16, FLOAT)
                 for source, result, kind in zip(steps, steps[1:], kinds):
                     nodes.append(onnx.helper.make_node("Cast", [source], [result], to=kind))
                 rounded.add(name)
