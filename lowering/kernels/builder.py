@@ -55,6 +55,12 @@ class Value(Operators):
     def fma(self, factor: Value | float, addend: Value | float) -> Value:
         return self.call("fma", self, factor, addend)
 
+    def dot(self, of: str, left: Value, right: Value) -> Value:
+        """These sums after an ``ocl.dot``."""
+        k, width = self.builder, max(self.width, left.width, right.width)
+        operands = [k.widen(value, width).ssa for value in (self, left, right)]
+        return k.pure(ocl.DotOp, operands, self.dtype, width, of=of)
+
     def __getitem__(self, lane: int) -> Value:
         if self.width == 1:
             return self

@@ -24,11 +24,6 @@ _FEWEST_COLUMNS = 24
 _DEEPEST = 1 << 14
 
 
-def dot(instruction: str, sums: Value, left: Value, right: Value) -> Value:
-    operands = [sums.ssa, sums.builder.widen(left, sums.width).ssa, right.ssa]
-    return sums.builder.pure(ocl.DotOp, operands, sums.dtype, sums.width, of=instruction)
-
-
 def indexable(sums: Pointer, count: int) -> Pointer:
     """A copy, since one index that is not constant would keep the sums out of registers."""
     results = sums.builder.private(sums.element.dtype, count, sums.element.width)
@@ -55,7 +50,7 @@ class Multiplier:
         """``left`` is the same in all lanes."""
         if self.instruction is None:
             return left.to(self.sums).fma(right.to(self.sums), sums)
-        return dot(self.instruction, sums, left, right)
+        return sums.dot(self.instruction, left, right)
 
     def words(self, elements: Value) -> Value:
         """Of a vector that runs along the depth, or along the depth within each lane."""

@@ -254,8 +254,12 @@ def _window_element(body: Body, op: nn.WindowOp, index: Dims) -> Value:
         x = body.read_or(
             padding, op.operands[0], (*index[:2], *positions), inside_input(op, positions)
         ).to(dtype)
-        if kind == "conv":
-            return x.fma(body.read(op.operands[1], (index[1], 0, *tap)).to(dtype), total)
+        if isinstance(op, nn.ConvOp):
+            weight = body.read(op.weights, (index[1], 0, *tap)).to(dtype)
+            if op.multiplies_bytes and k.target.dot:
+                # A pair whose second weight is zero is multiplied faster than an i32.
+                return total.dot("pairs", x, weight & 0xFFFF)
+            return x.fma(weight, total)
         return total.max(x) if kind == "max" else x.fma(x, total) if kind == "l2" else total + x
 
     total = k.constant(fill, dtype)

@@ -18,7 +18,7 @@ from ...dialects import ocl
 from ...runtime import dtypes, expr
 from ...runtime.expr import Dim
 from .builder import Pointer, Value
-from .multipliers import SMALL_BYTES, dot, indexable
+from .multipliers import SMALL_BYTES, indexable
 
 _BLOCK_BYTES = 8
 _TESTED_TOGETHER = 4
@@ -49,7 +49,7 @@ class SmallBytes:
         sums = k.constant(0, dtypes.u64, _TESTED_TOGETHER)
         for row in range(self._shape[0]):
             words = SMALL_BYTES.packed(self._matrix, self._low_start(strip, first, row), width)
-            pairs = dot("bytes", zero, words, ones)
+            pairs = zero.dot("bytes", words, ones)
             both = k.pure(ocl.ApplyOp, [pairs.ssa], dtypes.u64, _TESTED_TOGETHER, f="bitcast")
             sums = sums | both + (both >> 32)
         return sums & 0xFF00FF00
@@ -94,8 +94,8 @@ class SmallBytes:
                 for v in range(vectors):
                     short = k.constant(0, dtypes.i32, width)
                     for left, others in zip(lefts, weights):
-                        short = dot("bytes", short, left, others[v])
-                    sums[row * vectors + v] = dot("pairs", sums[row * vectors + v], short, factors)
+                        short = short.dot("bytes", left, others[v])
+                    sums[row * vectors + v] = sums[row * vectors + v].dot("pairs", short, factors)
 
         with k.loop(self._blocks, unroll=1) as block:
             add(self._matrix, lambda row: self._low_start(strip, block, row), block, 1)

@@ -89,7 +89,8 @@ def dot(instruction: str, width: int) -> Helper:
     name, words = f"{instruction}_{width}", f"int{suffix(width)}"
     sums = f"float{suffix(width)}" if instruction == "bf16" else words
     quads = [f"(a >> {n} & 255) * (b << {24 - n} >> 24)" for n in (0, 8, 16, 24)]
-    low, high = (f"clamp({' + '.join(half)}, -32768, 32767)" for half in (quads[:2], quads[2:]))
+    limits = f"({words})-32768, ({words})32767"
+    low, high = (f"clamp({' + '.join(half)}, {limits})" for half in (quads[:2], quads[2:]))
     twin = {
         "pairs": "c + (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16)",
         "quads": f"c + {' + '.join(quads)}",
