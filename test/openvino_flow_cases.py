@@ -109,10 +109,22 @@ CASES = [
     case("NonZero-3", X.round(), output_type="i32"),
     case("NonZero-3", np.array(2.0, np.float32)),
     case("Unique-10", X.round().ravel(), sorted=True),
-    case("NonMaxSuppression-1", BOXES[:1], SCORES[:1], 3, 0.3, 0.6),
-    case("NonMaxSuppression-3", BOXES[:1], SCORES[:1], 3, 0.3, 0.6, output_type="i32"),
-    case("NonMaxSuppression-4", BOXES, SCORES, 4, 0.3, 0.6, sort_result_descending=False),
+    case("NonMaxSuppression-1", BOXES[:1], SCORES[:1], 3, 0.3, 0.6, slow=True),
+    case("NonMaxSuppression-3", BOXES[:1], SCORES[:1], 3, 0.3, 0.6, output_type="i32", slow=True),
+    case(
+        "NonMaxSuppression-4", BOXES, SCORES, 4, 0.3, 0.6, sort_result_descending=False, slow=True
+    ),
     case("NonMaxSuppression-5", BOXES, SCORES, 4, 0.3, 0.2, box_encoding="center"),
     case("NonMaxSuppression-5", BOXES, SCORES, 5, 0.3, 0.4, 0.5),
-    case("NonMaxSuppression-9", BOXES, SCORES, 5, 0.3, 0.4, 0.5, sort_result_descending=False),
+    case(
+        "NonMaxSuppression-9",
+        BOXES,
+        SCORES,
+        5,
+        0.3,
+        0.4,
+        0.5,
+        sort_result_descending=False,
+        slow=True,
+    ),
 ]

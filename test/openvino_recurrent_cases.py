@@ -23,7 +23,7 @@ def layer(name, steps=None, ways=1, more=(), **attributes):
         Const(normal(*outer, *shape) / 2) for shape in ((rows, 4), (rows, HIDDEN), (biases,))
     ]
     attributes = {"hidden_size": HIDDEN, "activations": ACTIVATIONS[kind], "clip": 0.0} | attributes
-    return case(name, *data, *weights, *more, **attributes)
+    return case(name, *data, *weights, *more, slow=steps is not None, **attributes)
 
 
 def iofc_step(x, hidden, cell, w, r, bias, _):

@@ -107,7 +107,7 @@ def test_variables_are_state(opset, from_input, tmp_path, device):
     assert_matches(model.run(runs[1]), expected[1])
 
 
-@pytest.mark.parametrize("dtype", map(np.dtype, TYPES), ids=str)
+@pytest.mark.parametrize("dtype", list(map(np.dtype, TYPES)), ids=str)
 def test_equal_greater_and_select_take_every_type(dtype, tmp_path, device):
     """The plugin narrows 64-bit types and cannot select bools, so NumPy judges those."""
     a, b = parameter("a", [4, 1], dtype), parameter("b", [4], dtype)
