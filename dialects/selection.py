@@ -1,10 +1,9 @@
-"""The builder's methods that sort and select: results whose size depends on data.
+"""The builder's methods that select: results whose size depends on data.
 
-All are bodies of the general op, so they run in kernels, repeat bit for bit and need no atomics.
+All run in kernels, repeat bit for bit and need no atomics.
 
-- Sorting is a stable merge sort of positions, with a pass for each doubling of the runs. If only
-  the first few are needed, runs are cut to that length, and each later pass halves the work.
-- Flags are counted through a tree of partial sums, and the j-th flag is then found by bisection.
+- Slices are put in order by a stable merge sort, with a pass for each doubling of the runs.
+- Flags are counted by a scan, and the j-th flag is then found by bisection.
 - Non-maximum suppression sorts the candidates, and a loop takes them a block at a time. A box is
   compared with those that are kept so far, and with the earlier ones of its block.
 """
@@ -20,26 +19,16 @@ from ..errors import Error
 from ..runtime import dtypes, expr
 from ..runtime.expr import Dim, Dims
 from ..runtime.sizes import longest
+from . import nn
 from .builder import Operand, Tensor, positive_axis
 from .conforming import ConformingBuilder
 from .control import Iteration
+from .ordering import OrderingBuilder
 from .scalar import INDEX, Scalar, ScalarBuilder
 from .scattering import ScatterBuilder
 
-_FAN = 16
-_UNROLLED_PASSES = 2
 _BLOCK = 64
 """Boxes that are settled in one step, each a bit of a u64."""
-
-Precedes = Callable[[ScalarBuilder, Sequence[Scalar], Scalar, Scalar], Scalar]
-"""Whether, in the row of an index, the element at one position goes strictly before another."""
-
-
-@dataclass(frozen=True)
-class _Sorting:
-    keys: Tensor
-    axis: int
-    precedes: Precedes
 
 
 @dataclass(frozen=True)
@@ -61,12 +50,14 @@ def _below(a: Scalar, b: Scalar) -> Scalar:
     return (a < b) | b.ne(b) & a.eq(a)
 
 
-def _by_value(x: Tensor, axis: int, descending: bool) -> _Sorting:
-    def precedes(s: ScalarBuilder, index: Sequence[Scalar], *pair: Scalar) -> Scalar:
-        a, b = (s.load(0, _at(index, axis, position)) for position in pair)
-        return _below(b, a) if descending else _below(a, b)
+def _precedes(s: ScalarBuilder, width: Dim, *pair: Scalar) -> Scalar:
+    """Whether one row of the first operand goes strictly before another."""
 
-    return _Sorting(x, axis, precedes)
+    def compare(column: Scalar, sign: Scalar) -> list[Scalar]:
+        a, b = (s.load(0, [row, column]) for row in pair)
+        return [sign.eq(0).select(_below(a, b).to(INDEX) - _below(b, a).to(INDEX), sign)]
+
+    return s.repeat(width, [s.constant(0, INDEX)], compare)[0] > 0
 
 
 def _bisect(s: ScalarBuilder, bits: Dim, low: Scalar, high: Scalar, stops: Callable[..., Scalar]):
@@ -94,19 +85,7 @@ def box_overlap(a: Sequence[Scalar], b: Sequence[Scalar], margin: float = 0) -> 
     return touch.select(shared / (areas[0] + areas[1] - shared), 0)
 
 
-class SelectionBuilder(ConformingBuilder, ScatterBuilder):
-    def argsort(
-        self, x: Tensor, axis: int = -1, descending: bool = False, needed: int | None = None
-    ) -> Tensor:
-        """The i32 positions that sort an axis. Equals keep their order, and NaN is largest.
-
-        If only the first so many are ``needed``, the result may leave out later ones.
-        """
-        axis = positive_axis(axis, x.rank)
-        return self._sorted(
-            _by_value(x, axis, descending), x.shape, needed, self.is_late(x.shape[axis])
-        )
-
+class SelectionBuilder(ConformingBuilder, ScatterBuilder, OrderingBuilder):
     def nonzero(self, x: Tensor) -> Tensor:
         """The indices of the elements that are not zero, as i64, with a row for each axis."""
         flat = self._positions(x)
@@ -136,21 +115,14 @@ class SelectionBuilder(ConformingBuilder, ScatterBuilder):
         count, width = x.shape[axis], expr.product(x.shape[dim] for dim in others)
         table = self.reshape(self.transpose(x, [axis, *others]), [count, width])
 
-        def precedes(s: ScalarBuilder, _: Sequence[Scalar], *pair: Scalar) -> Scalar:
-            def compare(column: Scalar, sign: Scalar) -> list[Scalar]:
-                a, b = (s.load(0, [row, column]) for row in pair)
-                return [sign.eq(0).select(_below(a, b).to(INDEX) - _below(b, a).to(INDEX), sign)]
-
-            return s.repeat(width, [s.constant(0, INDEX)], compare)[0] > 0
-
         def is_new(s: ScalarBuilder, place: Scalar) -> Scalar:
-            return place.eq(0) | precedes(s, (), s.load(1, [place - 1]), s.load(1, [place]))
+            return place.eq(0) | _precedes(s, width, s.load(1, [place - 1]), s.load(1, [place]))
 
         def run_length(s: ScalarBuilder, run: Scalar) -> Scalar:
             last = run.eq(s.size(starts.shape[0] - 1))
             return last.select(s.size(count), s.load(0, [run + 1])) - s.load(0, [run])
 
-        order = self._sorted(_Sorting(table, 0, precedes), (count,))
+        order = self._sorted_rows(table)
         flags = self.generate([count], "bool", is_new, [table, order], "unique")
         totals = self._running_count(flags)
         starts = self._found(totals, self._most(self._count(flags), count))
@@ -221,7 +193,7 @@ class SelectionBuilder(ConformingBuilder, ScatterBuilder):
         rows, number = scores.shape
         if least is None:
             everything = self.cast(self.dimensions([number]), INDEX)
-            order = self._sorted(_by_value(scores, 1, descending=True), scores.shape)
+            order = self.argsort(scores, 1, descending=True)
             return order, self.broadcast(everything, [rows])
         least = self.convert(self.tensor(least, scores.dtype.compute), scores.dtype.compute)
         flags = scores > self.reshape(least, ())
@@ -304,68 +276,34 @@ class SelectionBuilder(ConformingBuilder, ScatterBuilder):
         initial = [self.broadcast(self.constant(0, INDEX), shape) for shape in ((rows, 0), (rows,))]
         return self.loop(settle, initial, count=expr.ceil_div(number, _BLOCK))
 
-    def _sorted(
-        self, sorting: _Sorting, shape: Dims, needed: int | None = None, looped: bool = True
-    ) -> Tensor:
-        """If ``looped``, the host repeats one kernel, which saves building one for each pass."""
-        order, length = self._places(shape, sorting.axis), shape[sorting.axis]
-        passes = max(longest(length) - 1, 0).bit_length()
-        growing = passes if needed is None else min(max(needed - 1, 0).bit_length(), passes)
-        if not looped or passes <= _UNROLLED_PASSES:
-            for level in range(passes):
-                order = self._merged(sorting, order, min(level, growing), level >= growing)
-            return order
+    def _sorted_rows(self, table: Tensor) -> Tensor:
+        """The host repeats one kernel, which merges pairs of runs of 2^level places."""
+        count, width = table.shape
+        if width == 1:
+            return self.argsort(self.reshape(table, [count]))
 
-        def grow(step: Dim, order: Tensor) -> Iteration:
-            return Iteration([self._merged(sorting, order, step, False)])
+        def merge(level: Dim, order: Tensor) -> Iteration:
+            def body(s: ScalarBuilder, place: Scalar) -> Scalar:
+                def overtaken(left: Scalar, ahead: int = 1) -> Scalar:
+                    right = middle + place - left - ahead
+                    return _precedes(s, width, s.load(1, [right]), s.load(1, [left]))
 
-        def cut(_: Dim, order: Tensor) -> Iteration:
-            return Iteration([self._merged(sorting, order, growing, True)])
+                run, extent = s.apply("shl", s.size(1), s.size(level)), s.size(count)
+                first = place & (-run - run)
+                middle = first + (extent - first).min(run)
+                end = middle + (extent - middle).min(run)
+                low, high = first.max(place - (end - middle)), place.min(middle)
+                left = _bisect(s, level + 1, low, high, overtaken)
+                right = middle + place - left
+                from_right = (right < end) & ((left >= middle) | overtaken(left, 0))
+                return s.load(1, [from_right.select(right, left)])
 
-        last = expr.maximum(length - 1, 0)
-        for body, levels in ((grow, range(growing)), (cut, range(growing, passes))):
-            if levels:
-                count = expr.total(expr.minimum(last // 2**level, 1) for level in levels)
-                (order,) = self.loop(body, [order], count=count)
-        return order
+            return Iteration([self.generate([count], INDEX, body, [table, order], "sort")])
 
-    def _merged(self, sorting: _Sorting, order: Tensor, level: Dim, cut: bool) -> Tensor:
-        """Merges pairs of runs of 2^level places, and if ``cut`` keeps the first half of each.
-
-        A place bisects for how many of those before it come from the left run.
-        """
-        shape, axis = list(order.shape), sorting.axis
-
-        def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
-            def position(place: Scalar) -> Scalar:
-                return s.load(1, _at(index, axis, place))
-
-            def overtaken(left: Scalar, ahead: int = 1) -> Scalar:
-                right = middle + place - left - ahead
-                return sorting.precedes(s, index, position(right), position(left))
-
-            run = (
-                s.size(2**level)
-                if isinstance(level, int)
-                else s.apply("shl", s.size(1), s.size(level))
-            )
-            place, extent = index[axis], s.size(order.shape[axis])
-            place = place + (place & -run) if cut else place
-            first = place & (-run - run)
-            middle = first + (extent - first).min(run)
-            end = middle + (extent - middle).min(run)
-            low, high = first.max(place - (end - middle)), place.min(middle)
-            left = _bisect(s, level + 1, low, high, overtaken)
-            right = middle + place - left
-            from_right = (right < end) & ((left >= middle) | overtaken(left, 0))
-            return position(from_right.select(right, left))
-
-        if cut:
-            run: int = 2 ** expr.upper(level)
-            shape[axis] = shape[axis] // (2 * run) * run + expr.minimum(
-                shape[axis] % (2 * run), run
-            )
-        return self.generate(shape, INDEX, body, [sorting.keys, order], "sort")
+        order, last = self._places((count,), 0), expr.maximum(count - 1, 0)
+        levels = range(max(longest(count) - 1, 0).bit_length())
+        passes = expr.total(expr.minimum(last // 2**level, 1) for level in levels)
+        return self.loop(merge, [order], count=passes)[0] if levels else order
 
     def _places(self, shape: Dims, axis: int) -> Tensor:
         def body(_: ScalarBuilder, *index: Scalar) -> Scalar:
@@ -402,29 +340,7 @@ class SelectionBuilder(ConformingBuilder, ScatterBuilder):
 
     def _running_count(self, x: Tensor) -> Tensor:
         """Inclusive sums along the last axis."""
-        *outer, extent = x.shape
-        fan = min(_FAN, longest(extent))
-
-        def partial(s: ScalarBuilder, row: Sequence[Scalar], first: Scalar, last: Scalar) -> Scalar:
-            def term(step: Scalar) -> Scalar:
-                return (first + step <= last).select(s.load(0, [*row, first + step]).to(INDEX), 0)
-
-            return s.total(fan, INDEX, term)
-
-        def group_sum(s: ScalarBuilder, *index: Scalar) -> Scalar:
-            return partial(s, index[:-1], index[-1] * _FAN, s.size(extent - 1))
-
-        def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
-            *row, place = index
-            group = place / _FAN
-            own = partial(s, row, group * _FAN, place)
-            return own + (group > 0).select(s.load(1, [*row, group - 1]), 0) if coarse else own
-
-        coarse: list[Tensor] = []
-        if longest(extent) > _FAN:
-            shape = [*outer, expr.ceil_div(extent, _FAN)]
-            coarse = [self._running_count(self.generate(shape, INDEX, group_sum, [x], "scan"))]
-        return self.generate(x.shape, INDEX, body, [x, *coarse], "scan")
+        return self.emit(nn.ScanOp, [self.convert(x, INDEX)], kind="sum", axes=(x.rank - 1,))
 
     def _found(self, totals: Tensor, count: Dim) -> Tensor:
         """Where the first ``count`` flags of each row are, or the row's length if it has fewer."""

@@ -29,6 +29,7 @@ STAGES: dict[str, list[str]] = {
         "merge-matmuls",
         "fold-constants",
         "simplify-graph",
+        "split-rows",
         "fuse-elementwise",
         "lower-precision",
     ],

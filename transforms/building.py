@@ -47,6 +47,9 @@ class Rebuilder(Builder):
         set_operand(op, position, operand.value)
         insert_before(op, *self._take_used())
 
+    def waiting(self) -> list[Operation]:
+        return list(self._block.ops)
+
     def discard(self) -> None:
         self._take_used()
 

@@ -84,6 +84,8 @@ def _passed_on(op: nn.TensorOp, box: _Box) -> list[_Box] | None:
     match op:
         case nn.MapOp():
             return [stretched(x) for x in op.operands]
+        case nn.SortOp() | nn.ScanOp():
+            return None
         case nn.AxesOp() if box.keys().isdisjoint(op.axes.data):
             return [box]
         case nn.MatmulOp() if rank - 1 not in box:

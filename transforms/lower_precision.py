@@ -120,7 +120,7 @@ class _Narrowing:
                 self._large.add(result)
             if isinstance(anchor, nn.ScatterOp) and anchor.combine:
                 continue
-            summed = isinstance(anchor, nn.ReduceOp)
+            summed = isinstance(anchor, nn.ReduceOp | nn.ScanOp)
             if not wanted or (summed and not all(map(_is_contraction, readers(result)))):
                 continue
             if group.results.count(inner) == 1 and self._store_narrow(result):

@@ -24,6 +24,7 @@ from .graph import (
     networks,
 )
 from .group import Group
+from .lines import ScanOp, SortOp
 from .movement import (
     BijectiveOp,
     BroadcastOp,
@@ -37,7 +38,7 @@ from .movement import (
     ViewOp,
 )
 from .quantised import AffineOp, DequantiseOp, QuantiseOp
-from .reductions import AttentionOp, AxesOp, MatmulOp, NormOp, ReduceOp, SoftmaxOp
+from .reductions import AttentionOp, AxesOp, MatmulOp, NormOp, ReduceOp, RunsOp, SoftmaxOp
 from .windows import ConvOp, PoolOp, WindowOp
 
 NN = Dialect(
@@ -50,6 +51,7 @@ NN = Dialect(
         *(TransposeOp, ReshapeOp, SliceOp, BroadcastOp, PinOp, ReorderOp, ConcatOp, ScatterOp),
         *(QuantiseOp, DequantiseOp),
         *(ConvOp, PoolOp, MatmulOp, AttentionOp, ReduceOp, SoftmaxOp, NormOp),
+        *(SortOp, ScanOp),
     ],
     [*ATTRIBUTES],
 )
@@ -92,10 +94,13 @@ __all__ = [
     "ReorderOp",
     "RepeatOp",
     "ReshapeOp",
+    "RunsOp",
+    "ScanOp",
     "ScatterOp",
     "SizeOp",
     "SliceOp",
     "SoftmaxOp",
+    "SortOp",
     "StateOp",
     "TensorInfo",
     "TensorOp",

@@ -19,7 +19,8 @@ from xdsl.traits import Pure
 
 from ...runtime import expr
 from ...runtime.dtypes import Array, DType
-from ...runtime.expr import Dims
+from ...runtime.expr import Dim, Dims
+from ...runtime.sizes import longest
 from ..attributes import IntAttr, IntsAttr, NumberAttr, TensorType, TextAttr, info
 from ..functions import FUNCTIONS
 from ..plain_op import require
@@ -58,33 +59,72 @@ class AxesOp(TensorOp):
     KEEPS_LAYOUT: ClassVar[bool] = True
 
     def infer_shape(self) -> Dims:
-        source = info(self.input)
-        require_axes(self.axes.data, source.rank)
-        require(source.dtype.is_float or isinstance(self, ReduceOp), "the operand must be a float")
-        return source.shape
+        require(info(self.input).dtype.is_float, "the operand must be a float")
+        return self.operand_shape()
+
+    def operand_shape(self) -> Dims:
+        require_axes(self.axes.data, info(self.input).rank)
+        return info(self.input).shape
 
     def widened(self, x: Array) -> Array:
         return x.astype(np.float64) if self.info.dtype.is_float else x
 
 
+class RunsOp(AxesOp):
+    """With ``run=n``, the first of the axes is cut into runs of n, and each is taken by itself."""
+
+    run = opt_prop_def(IntAttr)
+    KEEPS_LAYOUT: ClassVar[bool] = False
+
+    @property
+    def axis(self) -> int:
+        return self.axes.data[0]
+
+    @property
+    def run_count(self) -> Dim:
+        return expr.ceil_div(info(self.input).shape[self.axis], self.run.data) if self.run else 1
+
+    @property
+    def longest_run(self) -> int:
+        return self.run.data if self.run else longest(info(self.input).shape[self.axis])
+
+    def operand_shape(self) -> Dims:
+        require(not self.run or (self.run.data > 0 and self.axes.data), "a run must hold elements")
+        return AxesOp.operand_shape(self)
+
+    def runs(self, x: Array) -> list[Array]:
+        if not self.run:
+            return [x]
+        return np.split(x, range(self.run.data, x.shape[self.axis], self.run.data), self.axis)
+
+
 @irdl_op_definition
-class ReduceOp(AxesOp):
-    """``sum``, ``mean``, ``prod``, ``max`` or ``min``. The axes stay, with extent 1.
+class ReduceOp(RunsOp):
+    """``sum``, ``mean``, ``prod``, ``max`` or ``min``. The axes stay, with one element a run.
 
     %y = nn.reduce %x kind="mean" axes=[2, 3] : !nn.tensor<f32[1, 8, 1, 1]>
     """
 
     name = "nn.reduce"
     kind = prop_def(TextAttr)
-    KEEPS_LAYOUT: ClassVar[bool] = False
 
     def infer_shape(self) -> Dims:
         require(self.kind.data in REDUCTIONS, f"unknown reduction {self.kind.data!r}")
-        shape = AxesOp.infer_shape(self)
-        return tuple(1 if axis in self.axes.data else n for axis, n in enumerate(shape))
+        require(not self.run or self.kind.data != "mean", "a mean has no runs")
+        shape = [1 if axis in self.axes.data else n for axis, n in enumerate(self.operand_shape())]
+        if self.run:
+            shape[self.axis] = self.run_count
+        return tuple(shape)
 
     def evaluate(self, operands: Sequence[Array], sizes: Sizes) -> Array:
-        x, function = self.widened(operands[0]), REDUCTIONS[self.kind.data]
+        x = self.widened(operands[0])
+        if not self.run:
+            return self._reduced(x)
+        totals = np.concatenate([self._reduced(run) for run in self.runs(x)], self.axis)
+        return totals if x.shape[self.axis] else np.delete(totals, 0, self.axis)
+
+    def _reduced(self, x: Array) -> Array:
+        function = REDUCTIONS[self.kind.data]
         combine: dict[str, Any] = {
             "add": np.add,
             "mul": np.multiply,

@@ -8,13 +8,18 @@ from .binary_conv import BinaryConv
 from .contraction_cpu import VectorContraction
 from .contraction_gpu import CONTRACTIONS
 from .generator import Generator
+from .merge import Merge
 from .pointwise import Pointwise, Windowed
 from .rows import Rows
+from .scan import Scan
 from .scatter import Scatter
+from .sort_cpu import RadixSort
+from .sort_gpu import BitonicSort
 from .winograd import Winograd
 
 IMPLEMENTATIONS: list[Generator] = [
     BinaryConv(),
     *(Pointwise(), Windowed(), Rows(), Scatter()),
+    *(Scan(), RadixSort(), BitonicSort(), Merge()),
     *(VectorContraction(), Winograd(), *CONTRACTIONS, VectorAttention(), MatrixAttention()),
 ]

@@ -2,52 +2,39 @@
 
 Vectors lie along the input's innermost axis. If that axis is reduced, a vector holds part of one
 row; otherwise it holds one element each of neighbouring rows. On a GPU, a team of lanes shares a
-row. The order of sums does not depend on which CPU the kernel is for.
+row. On a CPU, a strip of neighbouring vectors advances together, so that memory is read in order.
+The order of sums does not depend on which CPU the kernel is for.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from contextlib import contextmanager
 
 from ...dialects import nn, ocl
-from ...dialects.layout import Layout
 from ...dialects.nn.reductions import REDUCTIONS, identity_of
 from ...runtime import dtypes, expr
 from ...runtime.expr import Dim, Dims
 from ...runtime.target import Target
-from ...transforms.implementation import Placement
 from . import approximations
 from .builder import Value, below
-from .generator import GPU_LANES, Generator, Job, access_width, widest_vector
+from .generator import GPU_LANES, Job, access_width, widest_vector
+from .lines import CPU_TILE_ELEMENTS, AlongAxes, entry, stored_input
 
 _CPU_WIDTH = 16
-_CPU_TILE_ELEMENTS = 1 << 12
+_CPU_STRIP = 64
 _STEPS_IN_REGISTERS = 8
 
 
-class Rows(Generator):
+class Rows(AlongAxes):
     name = "rows"
 
     def accepts(self, group: nn.Group, target: Target) -> bool:
-        return isinstance(group.anchor, nn.AxesOp)
-
-    def operand_layouts(self, group: nn.Group, target: Target, result: Layout) -> list[Layout]:
-        return [result]
-
-    def operand_access(
-        self, group: nn.Group, placement: Placement, operand: int
-    ) -> tuple[int | None, float]:
-        assert group.anchor is not None
-        shape = nn.info(group.anchor.operands[0]).shape
-        whole = (
-            v for v in group.arguments if v in group.prologues[0] and nn.info(v).shape == shape
-        )
-        source = next(whole, None)
-        return None if source is None else placement[source].innermost(shape), 1
-
-    def result_axis(self, group: nn.Group, placement: Placement) -> int | None:
-        return self.operand_access(group, placement, 0)[0]
+        op = group.anchor
+        if isinstance(op, nn.SortOp):
+            return op.most_kept == 1
+        return isinstance(op, nn.ReduceOp | nn.SoftmaxOp | nn.NormOp)
 
     def generate(self, job: Job) -> None:
         _RowKernel(job).build()
@@ -58,21 +45,33 @@ class _RowKernel:
         op, target = job.group.anchor, job.target
         assert isinstance(op, nn.AxesOp)
         self._op, self._dtype = op, op.info.dtype.compute
-        stored = job.group.direct_argument(op.input)
-        source = nn.info(op.input if stored is None else stored)
+        source = stored_input(job.group)
+        self._run = op.run.data if isinstance(op, nn.RunsOp) and op.run else None
         self._shape, order = source.shape, source.physical.order
         axis = source.physical.innermost(source.shape)
         self._across = axis is not None and axis not in op.axes.data
         order = sorted(order, key=lambda dim: dim == axis)
         self._reduced = [dim for dim in order if dim in op.axes.data]
         self._kept = [dim for dim in order if dim not in op.axes.data]
-        self._length = expr.product(self._shape[dim] for dim in self._reduced)
+        self._box = list(self._shape)
+        """The extents of what one row spans."""
+        counts = list(self._shape)
+        if self._run:
+            cut = op.axes.data[0]
+            self._box[cut], counts[cut] = self._run, expr.ceil_div(counts[cut], self._run)
+            self._kept.insert(len(self._kept) - self._across, cut)
+        self._length = expr.product(self._box[dim] for dim in self._reduced)
         most = access_width(target, source) if target.is_gpu else _CPU_WIDTH
         extent = self._length if axis is None or not self._across else self._shape[axis]
         self._width = widest_vector(extent, most, dividing=target.is_gpu)
-        self._extents = [self._shape[dim] for dim in self._kept]
+        self._extents = [counts[dim] for dim in self._kept]
+        self._strip = 1
+        if self._across and not target.is_gpu:
+            vectors = max(expr.upper(expr.ceil_div(extent, self._width)), 1)
+            self._strip = math.ceil(vectors / math.ceil(vectors / _CPU_STRIP))
+        span = self._strip * self._width
         if self._across:
-            self._extents[-1] = expr.ceil_div(extent, self._width)
+            self._extents[-1] = expr.ceil_div(extent, span)
         self._rows = expr.product(self._extents)
         pieces = expr.ceil_div(self._length, 1 if self._across else self._width)
         self._team = _team_size(target, expr.upper(self._rows), expr.upper(pieces), self._across)
@@ -80,11 +79,12 @@ class _RowKernel:
         if target.is_gpu:
             self._share = GPU_LANES // self._team
         else:
-            self._share = math.ceil(_CPU_TILE_ELEMENTS / max(expr.upper(pieces) * self._width, 1))
+            self._share = math.ceil(CPU_TILE_ELEMENTS / max(expr.upper(pieces) * span, 1))
         lanes = GPU_LANES if target.is_gpu else 1
         self._body = job.kernel(lanes, expr.ceil_div(self._rows, self._share))
         self._k = self._body.k
         self._member: Dim = 0
+        self._slot: Dim = 0
         self._row: dict[int, Dim] = {}
         self._held: list[Value] = []
 
@@ -106,86 +106,133 @@ class _RowKernel:
     def _process(self, row: Dim) -> None:
         k, op = self._k, self._op
         self._row = dict(zip(self._kept, expr.delinearise(row, self._extents)))
-        conditions = [below(row, self._rows)]
-        if self._across:
-            axis = self._kept[-1]
-            self._row[axis] = self._row[axis] * self._width + k.vector(self._width)
-            conditions.append(below(self._row[axis], self._shape[axis]))
-        with k.masked(*conditions):
-            if (
-                k.target.is_gpu
-                and isinstance(self._steps, int)
-                and self._steps <= _STEPS_IN_REGISTERS
-            ):
-                self._held = [self._read(step) for step in range(self._steps)]
-                if not isinstance(op, nn.ReduceOp) and self._steps <= _STEPS_IN_REGISTERS // 2:
-                    for index, present in map(self._position, range(self._steps)):
-                        with k.masked(present):
-                            self._body.preload(index)
+        with k.masked(below(row, self._rows)):
+            few = isinstance(self._steps, int) and self._steps <= _STEPS_IN_REGISTERS
+            if k.target.is_gpu and few:
+                self._hold(expr.upper(self._steps))
             count = k.index_value(self._length)
-            if isinstance(op, nn.ReduceOp):
-                total = self._fold(REDUCTIONS[op.kind.data], lambda x: x)
-                if op.kind.data == "mean":
-                    total = total / count.to(self._dtype)
-                index = [self._row.get(dim, 0) for dim in range(len(self._shape))]
-                with k.when(-self._member):
-                    self._body.finish(index, total)
+            if isinstance(op, nn.RunsOp):
+                kind = op.kind.data if isinstance(op, nn.ReduceOp) else "min"
+                total = self._fold(REDUCTIONS[kind], lambda x: x)
+                with self._each_vector(), k.when(-self._member):
+                    index = [self._row.get(dim, 0) for dim in range(len(self._shape))]
+                    result = total() / count.to(self._dtype) if kind == "mean" else total()
+                    # An empty row has no least entry.
+                    with k.masked(*[self._length - 1] * isinstance(op, nn.SortOp)):
+                        self._body.finish(index, result)
             elif isinstance(op, nn.NormOp):
-                share = 1 / count.to(self._dtype)
-                mean = self._fold("add", lambda x: x) * share if op.centre.data else 0
-                variance = self._fold("add", lambda x: (x - mean) * (x - mean)) * share
-                scale = approximations.divide(1, (variance + op.epsilon.data).apply("sqrt"))
-                self._write(lambda x: (x - mean) * scale)
+                self._normalise(op, 1 / count.to(self._dtype))
             else:
                 peak = self._fold("larger", lambda x: x)
-                scale = approximations.divide(
-                    1, self._fold("add", lambda x: approximations.exp(x - peak))
-                )
-                self._write(lambda x: approximations.exp(x - peak) * scale)
+                powers = self._fold("add", lambda x: approximations.exp(x - peak()))
+                scale = self._per_row(lambda: approximations.divide(1, powers()))
+                self._write(lambda x: approximations.exp(x - peak()) * scale())
 
-    def _position(self, step: Dim) -> tuple[Dims, Dim]:
-        """The index of this lane's piece at a step, and the condition that it is in the row."""
+    def _hold(self, steps: int) -> None:
+        with self._each_vector():
+            self._held = [self._read(step) for step in range(steps)]
+            if not isinstance(self._op, nn.RunsOp) and steps <= _STEPS_IN_REGISTERS // 2:
+                for index, present in map(self._position, range(steps)):
+                    with self._k.masked(*present):
+                        self._body.preload(index)
+
+    def _normalise(self, op: nn.NormOp, share: Value) -> None:
+        total = self._fold("add", lambda x: x) if op.centre.data else None
+
+        def centred(x: Value) -> Value:
+            return x if total is None else x - total() * share
+
+        squares = self._fold("add", lambda x: centred(x) * centred(x))
+        scale = self._per_row(
+            lambda: approximations.divide(1, (squares() * share + op.epsilon.data).apply("sqrt"))
+        )
+        self._write(lambda x: centred(x) * scale())
+
+    @contextmanager
+    def _each_vector(self) -> Generator[None]:
+        """Of the strip. Inside, the row stands for the rows of one vector."""
+        if not self._across:
+            yield
+            return
+        k, strip, axis = self._k, self._row, self._kept[-1]
+        with k.loop(self._strip) as self._slot:
+            place = (strip[axis] * self._strip + self._slot) * self._width + k.vector(self._width)
+            self._row = strip | {axis: place}
+            with k.masked(below(place, self._shape[axis])):
+                yield
+        self._row = strip
+
+    def _per_row(self, compute: Callable[[], Value]) -> Callable[[], Value]:
+        """Computes a value once for each vector of the strip."""
+        if self._strip == 1:
+            value = compute()
+            return lambda: value
+        values = self._k.private(self._dtype, self._strip, self._width)
+        with self._each_vector():
+            values[self._slot] = compute()
+        return lambda: values[self._slot]
+
+    def _position(self, step: Dim) -> tuple[Dims, list[Dim]]:
+        """The index of this lane's piece at a step, and the conditions that it is in the row."""
         along = step * self._team + self._member
         if not self._across:
             along = along * self._width + self._k.vector(self._width)
-        extents = [self._shape[dim] for dim in self._reduced]
+        extents = [self._box[dim] for dim in self._reduced]
         index = self._row | dict(zip(self._reduced, expr.delinearise(along, extents)))
-        return tuple(index[dim] for dim in range(len(self._shape))), below(along, self._length)
+        present = [below(along, self._length)]
+        if self._run:
+            cut = self._op.axes.data[0]
+            start = self._row[cut] * self._run
+            index[cut] += start
+            if self._shape[cut] % self._run != 0:
+                # The first form is linear in the lanes of a vector.
+                left = (self._shape[cut] - start) * expr.product(extents[1:])
+                outermost = cut == self._reduced[0]
+                present += [
+                    below(along, left) if outermost else below(index[cut], self._shape[cut])
+                ]
+        return tuple(index[dim] for dim in range(len(self._shape))), present
 
     def _read(self, step: Dim) -> Value:
         index, present = self._position(step)
-        with self._k.masked(present):
-            return self._body.read(self._op.input, index)
+        with self._k.masked(*present):
+            element = self._body.read(self._op.input, index)
+        return entry(element, index[self._op.axis]) if isinstance(self._op, nn.SortOp) else element
 
     def _each_step(self, action: Callable[[Dim, Value], None]) -> None:
         k = self._k
         if self._held:
-            for step, value in enumerate(self._held):
-                action(step, value)
+            with self._each_vector():
+                for step, value in enumerate(self._held):
+                    action(step, value)
             return
         # A last step that is not full stands apart, so that the others need no mask.
         peeled = (
             isinstance(self._steps, int) and self._length % self._width != 0 and self._steps > 0
         )
-        with k.loop(self._steps - peeled, unroll=8 if k.target.is_gpu else None) as step:
+        unroll = 8 if k.target.is_gpu else None
+        with k.loop(self._steps - peeled, unroll) as step, self._each_vector():
             action(step, self._read(step))
         if peeled:
-            action(self._steps - 1, self._read(self._steps - 1))
+            with self._each_vector():
+                action(self._steps - 1, self._read(self._steps - 1))
 
-    def _fold(self, function: str, term: Callable[[Value], Value]) -> Value:
+    def _fold(self, function: str, term: Callable[[Value], Value]) -> Callable[[], Value]:
         k = self._k
         neutral = identity_of("max" if function == "larger" else function, self._dtype)
-        running = k.filled(neutral, self._dtype, 1, self._width)
+        running = k.filled(neutral, self._dtype, self._strip, self._width)
 
         def add(step: Dim, x: Value) -> None:
-            present = k.holds(self._position(step)[1])
-            running[0] = k.apply(function, running[0], present.select(term(x), neutral))
+            counted = k.holds(*self._position(step)[1]).select(term(x), neutral)
+            running[self._slot] = k.apply(function, running[self._slot], counted)
 
         self._each_step(add)
+        if self._strip > 1:
+            return lambda: running[self._slot]
         total = running[0]
         while not self._across and total.width > 1:
             total = k.apply(function, *total.halves())
-        return self._fold_team(function, total)
+        return self._per_row(lambda: self._fold_team(function, total))
 
     def _fold_team(self, function: str, total: Value) -> Value:
         k, left = self._k, self._team
@@ -213,20 +260,22 @@ class _RowKernel:
         def flush() -> None:
             for step, values in pending:
                 index, present = self._position(step)
-                with self._k.masked(present):
+                with self._k.masked(*present):
                     self._body.write(index, values)
             pending.clear()
 
         def compute(step: Dim, x: Value) -> None:
             index, present = self._position(step)
-            with self._k.masked(present):
+            with self._k.masked(*present):
                 pending.append((step, self._body.results(index, result(x))))
             # Stores come after all loads where they can, which lets the loads overlap.
             if not self._held:
                 flush()
 
         self._each_step(compute)
-        flush()
+        if pending:
+            with self._each_vector():
+                flush()
 
 
 def _team_size(target: Target, rows: int, pieces: int, across: bool) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ...dialects import nn
 from ...dialects.builder import Tensor
 from ...dialects.layers import Builder, within
 from ...dialects.scalar import INDEX, Scalar, ScalarBuilder
@@ -16,6 +17,7 @@ from ...runtime.sizes import longest
 from .indexing import gather_elements, replaced
 
 _SCAN_RADIX = 16
+_SCAN_KINDS = {"CumSum": "sum", "CumProd": "prod"}
 
 
 def reduce_function(
@@ -48,14 +50,11 @@ def reduce_function(
 
 def position_of_extreme(b: Builder, x: Tensor, kind: str, axis: int, last: bool = False) -> Tensor:
     """Where along an axis the ``max`` or ``min`` is. As in NumPy, a NaN wins."""
-
-    def candidate(element: Scalar, extreme: Scalar, position: Scalar) -> Scalar:
-        hit = element.eq(extreme) | element.ne(element)
-        return hit.select(position, -1 if last else INDEX.limits[1])
-
-    positions = b.along(b.arange(x.shape[axis], INDEX), axis, x.rank)
-    candidates = b.map(candidate, x, b.reduce(x, kind, [axis]), positions, dtype=INDEX)
-    return b.reduce(candidates, "max" if last else "min", [axis])
+    extent = x.shape[axis]
+    if not last or expr.upper(extent) <= 1:
+        return b.arg_extreme(x, axis, kind == "max")
+    found = b.arg_extreme(b.slice(x, axis, extent - 1, extent, -1), axis, kind == "max")
+    return b.cast(b.dimensions([extent - 1]), INDEX) - found
 
 
 def log_add_exp(x: Scalar, y: Scalar) -> Scalar:
@@ -79,10 +78,14 @@ def running_total(
     reverse: bool,
     segments: Tensor | None = None,
 ) -> Tensor:
-    """Each pass combines several elements, each of which stands for what the last pass covered.
+    """``segments`` is a sorted vector along the axis. The total starts anew where it changes.
 
-    ``segments`` is a sorted vector along the axis. The total starts anew where it changes.
+    That, and totals of logarithms, take several passes. Each combines several elements, each of
+    which stands for what the last pass covered.
     """
+    if segments is None and kind in _SCAN_KINDS:
+        options = {"exclusive": 1 if exclusive else None, "reverse": 1 if reverse else None}
+        return b.emit(nn.ScanOp, [x], kind=_SCAN_KINDS[kind], axes=(axis,), **options)
     others = [] if segments is None else [segments]
     dtype, extent, direction = x.dtype, x.shape[axis], 1 if reverse else -1
     function, neutral = SCANS[kind]
