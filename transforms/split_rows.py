@@ -89,7 +89,7 @@ class _Splitter:
                 result = self._norm(x, op)
             case _:
                 peak = self._reduce(x, "max", axes)
-                powers = [b.map(lambda x, y: (x - y).apply("exp"), x, peak) for _ in range(2)]
+                powers = [(b.convert(x, peak.dtype) - peak).apply("exp") for _ in range(2)]
                 result = powers[0] / self._reduce(powers[1], "sum", axes)
         return b.convert(result, op.info.dtype)
 

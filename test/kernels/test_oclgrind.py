@@ -30,6 +30,10 @@ SMALL_TILES = [name for name, (_, s) in TILES.items() if s.rows * s.columns * s.
 SELECTIONS = {
     "quick": [*generators("case", QUICK), "test_faults.py"],
     "tiles": generators("tile", SMALL_TILES[::8]),
+    "lines": [
+        *(f"test_sort_and_scan.py::test_sort[{name}-gpu]" for name in ("row", "few", "top")),
+        *(f"test_sort_and_scan.py::test_scan[{name}-True-gpu]" for name in ("rows", "symbolic")),
+    ],
     "random": ["test_random_graphs.py"],
     "portable": generators("case", (f"{name}-gpu" for name in SWEEPS)),
     "twins": generators("case", (f"{name}-sm_90-f16" for name in ATTENTIONS | SWEEPS)),

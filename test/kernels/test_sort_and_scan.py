@@ -8,10 +8,15 @@ from clathe.dialects.interpreter import Interpreter
 from clathe.lowering.operators.reductions import position_of_extreme, running_total
 from clathe.runtime import dtypes, expr
 from clathe.runtime.target import TARGETS
-from device_checks import implementations, normal, options_for
+from device_checks import check, implementations, normal, options_for
 
 on_targets = pytest.mark.parametrize(
-    "configuration", ["own", "gpu", pytest.param("sm_90", marks=pytest.mark.slow)]
+    "configuration",
+    [
+        "own",
+        pytest.param("gpu", marks=pytest.mark.slow),
+        pytest.param("sm_90", marks=pytest.mark.exhaustive),
+    ],
 )
 
 
@@ -68,9 +73,7 @@ SORTS = {
 def test_sort(shape, dtype, axis, needed, most, configuration, device):
     x, descending = awkward(shape, dtype), needed is not None
     options = options_for(configuration, device)
-    module, model = compiled(
-        lambda b, x: b.argsort(x, axis, descending, needed), x, options, axis, most
-    )
+    _, model = compiled(lambda b, x: b.argsort(x, axis, descending, needed), x, options, axis, most)
     for part in (x, x[:, :7]) if most else (x, np.sort(x, axis)):
         wanted = stable_order(part, axis, descending)[(*[slice(None)] * axis, slice(needed))]
         np.testing.assert_array_equal(model.run({"x": part})["y"], wanted)
@@ -110,7 +113,7 @@ SCANS = {
 @cases("shape, dtype, axis, most", SCANS)
 def test_scan(shape, dtype, axis, most, backwards, configuration, device):
     x = normal(*shape, scale=9).round().astype(dtypes.dtype_of(dtype).numpy)
-    module, model = compiled(
+    _, model = compiled(
         lambda b, x: running_total(b, x, "CumSum", axis, backwards, backwards),
         *(x, options_for(configuration, device), axis, most),
     )
@@ -138,6 +141,20 @@ def test_long_rows_are_split(shape, build, most, configuration, device):
     wanted = Interpreter(*nn.graphs(module)).run({"x": x})["y"]
     scale = np.abs(wanted).max()
     np.testing.assert_allclose(model.run({"x": x})["y"], wanted, rtol=0, atol=2e-5 * scale)
+
+
+@cases(
+    ["build"],
+    {
+        "sort": (lambda b, x: b.argsort(x, 1),),
+        "top": (lambda b, x: b.argsort(x, 1, True, 20),),
+        "scan": (lambda b, x: running_total(b, x, "CumProd", 1, True, False),),
+    },
+)
+def test_empty_rows(build, device):
+    b = clathe.Builder()
+    module = b.finish({"y": build(b, b.input("x", (2, expr.symbol("n", 0, 40000))))})
+    check(module, {"x": normal(2, 0)}, {"x": normal(2, 1)}, {"x": normal(2, 33)}, device=device)
 
 
 def test_sums_do_not_depend_on_the_cores(device):
