@@ -6,7 +6,10 @@ element of 64 bits has two, and is sorted by the low one and then, stably, by th
 
 from __future__ import annotations
 
+from functools import partial
+
 from ..runtime import dtypes, expr
+from ..runtime.expr import Dims
 from . import nn
 from .builder import CoreBuilder, Tensor, positive_axis
 from .scalar import INDEX, Scalar, ScalarBuilder
@@ -52,8 +55,7 @@ class OrderingBuilder(CoreBuilder):
         def candidate(element: Scalar, extreme: Scalar, position: Scalar) -> Scalar:
             return (element.eq(extreme) | element.ne(element)).select(position, INDEX.limits[1])
 
-        line = [extent if dim == axis else 1 for dim, extent in enumerate(x.shape)]
-        positions = self.generate(line, INDEX, lambda _, *index: index[axis], kind="range")
+        positions = self._places(x.shape, axis)
         extreme = self.reduce(x, "max" if largest else "min", [axis])
         return self.reduce(self.map(candidate, x, extreme, positions, dtype=INDEX), "min", [axis])
 
@@ -72,8 +74,15 @@ class OrderingBuilder(CoreBuilder):
 
             return self.generate(positions.shape, source.dtype, body, [source, positions], "gather")
 
-        keys = self.map(lambda element: _key(element, descending, nan_first), x)
+        keys = self.map(partial(_key, descending=descending, nan_first=nan_first), x)
         if keys.dtype is INDEX:
             return by(keys, needed)
         first = by(self.map(_low_half, keys) ^ INDEX.limits[0])
         return taken(first, by(taken(self.map(_low_half, keys >> 32), first), needed))
+
+    def _places(self, shape: Dims, axis: int) -> Tensor:
+        def body(_: ScalarBuilder, *index: Scalar) -> Scalar:
+            return index[axis]
+
+        line = [extent if dim == axis else 1 for dim, extent in enumerate(shape)]
+        return self.broadcast(self.generate(line, INDEX, body, kind="range"), shape)

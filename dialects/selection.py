@@ -305,13 +305,6 @@ class SelectionBuilder(ConformingBuilder, ScatterBuilder, OrderingBuilder):
         passes = expr.total(expr.minimum(last // 2**level, 1) for level in levels)
         return self.loop(merge, [order], count=passes)[0] if levels else order
 
-    def _places(self, shape: Dims, axis: int) -> Tensor:
-        def body(_: ScalarBuilder, *index: Scalar) -> Scalar:
-            return index[axis]
-
-        line = [extent if dim == axis else 1 for dim, extent in enumerate(shape)]
-        return self.broadcast(self.generate(line, INDEX, body, kind="range"), shape)
-
     def _take(self, x: Tensor, positions: Tensor, axis: int) -> Tensor:
         def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
             return s.load(0, _at(index, axis, s.load(1, [index[axis]])), checked=True)
