@@ -17,7 +17,7 @@ import numpy as np
 
 from ..errors import Error
 from ..runtime import dtypes, expr
-from ..runtime.expr import Dim, Dims
+from ..runtime.expr import Dim
 from ..runtime.sizes import longest
 from . import nn
 from .builder import Operand, Tensor, positive_axis
