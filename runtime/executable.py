@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import copy
 import math
-import struct
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -16,7 +16,8 @@ from ..errors import Error
 from . import expr
 from .devices import Resident, residents
 from .dtypes import Array, raw_bytes
-from .launcher import quiet_launch
+from .expr import Dim
+from .launcher import OFFSET, SIZE, Setter, integer_setter, quiet_launch
 from .plan import ALIGNMENT, Constant, Launch, Node, Plan, Region
 from .programs import build_all
 from .uploads import pinned_bytes
@@ -29,53 +30,81 @@ Binding = tuple[cl.Buffer, int]
 class _Step:
     launch: Launch
     kernel: cl.Kernel
+    set_sizes: Sequence[Setter]
     items: int = 0
+    quiet: Callable[[], int] = int
+    """Enqueues it without an event, and gives OpenCL's status."""
 
     def enqueue(self, queue: cl.CommandQueue) -> cl.Event:
         return cl.enqueue_nd_range_kernel(queue, self.kernel, (self.items,), (self.launch.lanes,))
+
+
+def _step(launch: Launch, kernel: cl.Kernel) -> _Step:
+    positions = range(2 * len(launch.pointers), 2 * len(launch.pointers) + len(launch.sizes))
+    return _Step(launch, kernel, [integer_setter(kernel, at, SIZE) for at in positions])
+
+
+@dataclass
+class _Uses:
+    """Of one size, with the value that they have now."""
+
+    tiles: list[_Step] = field(default_factory=list[_Step])
+    arguments: list[Setter] = field(default_factory=list[Setter])
+    value: int | None = None
+
+    def set(self, value: int, queue: cl.CommandQueue) -> None:
+        self.value = None
+        for step in self.tiles:
+            step.items = max(value, 0) * step.launch.lanes
+            step.quiet = quiet_launch(queue, step.kernel, step.items, step.launch.lanes)
+        for set_size in self.arguments:
+            set_size(value)
+        self.value = value
 
 
 class Launches:
     """Launches with their arguments set. Only inputs, outputs and sizes are bound anew."""
 
     def __init__(self, owner: Executable, launches: Sequence[Launch]) -> None:
-        self.steps = [_Step(launch, owner.kernel(launch.kernel)) for launch in launches]
-        self._varying: list[tuple[cl.Kernel, int, int, int]] = []
+        self.steps = [_step(launch, owner.kernel(launch.kernel)) for launch in launches]
+        self._varying: list[tuple[cl.Kernel, int, Setter, int, int]] = []
         self._sizes: Mapping[str, int] | None = None
         self._bound: Sequence[Binding] = ()
         self._queue = owner.queue
         self._busy: list[_Step] = []
         self._quiet: list[Callable[[], int]] = []
+        self._uses = defaultdict[Dim, _Uses](_Uses)
         for step in self.steps:
+            self._uses[step.launch.tiles].tiles.append(step)
+            for size, set_size in zip(step.launch.sizes, step.set_sizes):
+                self._uses[size].arguments.append(set_size)
             for slot, pointer in enumerate(step.launch.pointers):
+                set_offset = integer_setter(step.kernel, 2 * slot + 1, OFFSET)
                 if pointer.region in ("input", "output"):
                     port = pointer.number + len(owner.plan.inputs) * (pointer.region == "output")
-                    self._varying.append((step.kernel, 2 * slot, port, pointer.offset))
+                    self._varying.append((step.kernel, 2 * slot, set_offset, port, pointer.offset))
                 else:
                     step.kernel.set_arg(2 * slot, owner.memory(pointer.region, pointer.number))
-                    step.kernel.set_arg(2 * slot + 1, struct.pack("q", pointer.offset))
+                    set_offset(pointer.offset)
 
     def bind(self, ports: Sequence[Binding], sizes: Mapping[str, int]) -> None:
         before = self._bound
-        for kernel, position, port, offset in self._varying:
+        for kernel, position, set_offset, port, offset in self._varying:
             buffer, start = ports[port]
             if not before or before[port][0] is not buffer:
                 kernel.set_arg(position, buffer)
             if not before or before[port][1] != start:
-                kernel.set_arg(position + 1, struct.pack("q", start + offset))
+                set_offset(start + offset)
         self._bound = ports
         if sizes == self._sizes:
             return
-        for step in self.steps:
-            launch = step.launch
-            step.items = max(expr.evaluate(launch.tiles, sizes), 0) * launch.lanes
-            for position, size in enumerate(launch.sizes, 2 * len(launch.pointers)):
-                step.kernel.set_arg(position, struct.pack("i", expr.evaluate(size, sizes)))
+        self._sizes = None
+        for size, uses in self._uses.items():
+            if (value := expr.evaluate(size, sizes)) != uses.value:
+                uses.set(value, self._queue)
         self._sizes = dict(sizes)
         self._busy = [step for step in self.steps if step.items]
-        self._quiet = [
-            quiet_launch(self._queue, s.kernel, s.items, s.launch.lanes) for s in self._busy[:-1]
-        ]
+        self._quiet = [step.quiet for step in self._busy[:-1]]
 
     def enqueue(self, queue: cl.CommandQueue) -> list[cl.Event]:
         return [step.enqueue(queue) for step in self._busy]

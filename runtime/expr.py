@@ -176,7 +176,7 @@ def terms_of(value: Dim) -> Mapping[Monomial, int]:
 
 
 def as_variable(value: Dim) -> Var | None:
-    atom = _as_atom(value)
+    atom = None if isinstance(value, int) else _as_atom(value)
     return atom if isinstance(atom, Var) else None
 
 
@@ -233,28 +233,41 @@ _SIMPLIFYING: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
+def _apply(kind: str, left: Dim, right: Dim) -> Any:
+    # Only the index of an empty tensor divides by zero, and it is never used.
+    return 0 if right == 0 and kind in ("//", "%") else _SIMPLIFYING[kind](left, right)
+
+
 def substitute(value: Dim, values: Mapping[str, Dim]) -> Dim:
     """Replace variables by name, and simplify again."""
     if isinstance(value, int) or not any(var.name in values for var in value.variables):
         return value
+    if (var := as_variable(value)) is not None:
+        return values[var.name]
 
     def replace(atom: Atom) -> Dim:
         if not any(var.name in values for var in atom.variables):
             return of(atom)
         if isinstance(atom, Var):
             return values[atom.name]
-        left, right = substitute(atom.left, values), substitute(atom.right, values)
-        # Only the index of an empty tensor divides by zero, and it is never used.
-        empty = right == 0 and atom.kind in ("//", "%")
-        return 0 if empty else _SIMPLIFYING[atom.kind](left, right)
+        return _apply(atom.kind, substitute(atom.left, values), substitute(atom.right, values))
 
     return total(product(map(replace, m)) * c for m, c in value.terms.items())
 
 
 def evaluate(value: Dim, values: Mapping[str, int]) -> int:
-    result = substitute(value, values)
-    if not isinstance(result, int):
-        raise KeyError(f"no value for {result}")
+    """In plain integers, since a run does this for each of its sizes."""
+    if isinstance(value, int):
+        return value
+    result = 0
+    for monomial, term in value.terms.items():
+        for atom in monomial:
+            if isinstance(atom, Var):
+                term *= values[atom.name]
+            else:
+                left, right = evaluate(atom.left, values), evaluate(atom.right, values)
+                term *= _apply(atom.kind, left, right)
+        result += term
     return result
 
 

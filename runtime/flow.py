@@ -49,6 +49,7 @@ class FlowRequest(Request):
         self._flow, self._device = flow, executable.queue.device
         self._pieces = [RepeatedLaunches(executable, piece.launches) for piece in flow.pieces]
         self._by_node: dict[int, Launches] = {}
+        self._can_repeat: dict[tuple[int, str], bool] = {}
         self._slots: dict[int, _Tensor] = {}
         self._watch: tuple[cl.CommandQueue, Watcher] | None = None
 
@@ -204,7 +205,9 @@ class FlowRequest(Request):
             return None
         every = {**self._sizes, step.name: expr.symbol(step.name, 0, steps - 1)}
         safe = all(expr.lower(expr.substitute(margin, every)) >= 0 for margin in call.requires)
-        if not safe or not can_repeat(self._flow.pieces[call.piece], loop.step):
+        if (key := (call.piece, step.name)) not in self._can_repeat:
+            self._can_repeat[key] = can_repeat(self._flow.pieces[call.piece], loop.step)
+        if not safe or not self._can_repeat[key]:
             return None
         sizes = [self._bytes(slot) for slot in call.results]
         small = all(max(n, (_aligned(n) - n) * steps) <= _LARGEST_ROUNDED for n in sizes)
@@ -286,7 +289,7 @@ class FlowRequest(Request):
         match_shapes(self._sizes, declared, actual, step.free, step.label)
 
     def _shape(self, dims: Dims) -> tuple[int, ...]:
-        return tuple(expr.evaluate(extent, self._sizes) for extent in dims)
+        return tuple([n if isinstance(n, int) else expr.evaluate(n, self._sizes) for n in dims])
 
     def _sizes_of(self, piece: Piece) -> dict[str, int]:
         return {name: self._sizes[name] for name in piece.symbols}

@@ -7,17 +7,13 @@ those arguments set anew.
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from . import expr
 from .executable import Binding, Launches
 from .expr import Dim
-from .launcher import quiet_launch
 from .plan import Piece
-
-_OFFSET, _SIZE = struct.Struct("q").pack, struct.Struct("i").pack
 
 
 class Track(NamedTuple):
@@ -55,45 +51,36 @@ class RepeatedLaunches(Launches):
             self._repeat_each(tracks, step, turns)
 
     def _repeat_chain(self, tracks: Sequence[Track], turns: int) -> None:
-        launch, kernel = self._busy[0].launch, self._busy[0].kernel
+        launch = self._busy[0].launch
         ports = (tracks[pointer.number] for pointer in launch.pointers if pointer.region == "input")
         values = [turns, *(n for track in ports for n in (track.stride, track.mask))]
-        first = 2 * len(launch.pointers) + len(launch.sizes) - len(values)
+        setters = self._busy[0].set_sizes[-len(values) :]
         try:
-            for position, value in enumerate(values, first):
-                kernel.set_arg(position, _SIZE(value))
+            for set_size, value in zip(setters, values):
+                set_size(value)
             self.replay()
         finally:
-            kernel.set_arg(first, _SIZE(1))
+            setters[0](1)
 
     def _repeat_each(self, tracks: Sequence[Track], step: Dim, turns: range) -> None:
         moving = [
-            (kernel.set_arg, position + 1, track.start[1] + offset, track.stride, track.mask)
-            for kernel, position, port, offset in self._varying
+            (set_offset, track.start[1] + offset, track.stride, track.mask)
+            for _, _, set_offset, port, offset in self._varying
             if (track := tracks[port]).stride
         ]
-        counting = [
-            (each.kernel.set_arg, position)
-            for each in self._busy
-            for position, size in enumerate(each.launch.sizes, 2 * len(each.launch.pointers))
-            if size == step
-        ]
-        launches = [
-            (each, quiet_launch(self._queue, each.kernel, each.items, each.launch.lanes))
-            for each in self._busy
-        ]
+        counting = self._uses[step].arguments if step in self._uses else []
 
         def move_to(turn: int) -> None:
-            for set_arg, position, start, stride, mask in moving:
-                set_arg(position, _OFFSET(start + (turn & mask) * stride))
-            for set_arg, position in counting:
-                set_arg(position, _SIZE(turn))
+            for set_offset, start, stride, mask in moving:
+                set_offset(start + (turn & mask) * stride)
+            for set_size in counting:
+                set_size(turn)
 
         try:
             for turn in turns:
                 move_to(turn)
-                for each, launch in launches:
-                    if launch():
+                for each in self._busy:
+                    if each.quiet():
                         # For pyopencl to raise the error.
                         each.enqueue(self._queue)
         finally:

@@ -63,6 +63,7 @@ class Request:
         self._output_shapes: list[tuple[int, ...]] = []
         self._uploader = Uploader(self._queue)
         self._repeat: _Repeat | None = None
+        self._may_repeat = True
         self._borrows = False
 
     def run(
@@ -83,6 +84,8 @@ class Request:
             x if is_on_device(x) else as_array(port, x) for port, x in zip(plan.inputs, given)
         ]
         shapes = [array.shape for array in arrays]
+        # Where shapes change, as a cache's do, the next run is unlikely to repeat this one.
+        self._may_repeat = self._shapes in (None, shapes)
         if shapes != self._shapes:
             sizes = bind_sizes(plan.inputs, shapes)
             require_large_enough(plan.shrinking, sizes)
@@ -96,7 +99,10 @@ class Request:
             return self._run_in_place(arrays, enqueue)
         results = self._results(out, on_device)
         ports = (*plan.inputs, *plan.outputs)
-        bindings = [self._binding(*entry) for entry in enumerate(zip(ports, (*arrays, *results)))]
+        bindings = [
+            self._binding(slot, (port, array), is_own=slot >= len(arrays) and port.name not in out)
+            for slot, (port, array) in enumerate(zip(ports, (*arrays, *results)))
+        ]
         if out:
             self._require_separate([*arrays, *results])
         # Held until the launches are enqueued, since dropping one waits for its copy.
@@ -152,7 +158,7 @@ class Request:
         in_place: Container[int] = (),
     ) -> dict[str, Any]:
         plan, queue = self._plan, self._queue
-        if arrays and all(map(is_on_device, arrays)):
+        if self._may_repeat and arrays and all(map(is_on_device, arrays)):
             spares = self._results({}, on_device=True)
             entries = enumerate(zip(plan.outputs, spares), len(arrays))
             following = [*bindings[: len(arrays)], *(self._binding(*entry) for entry in entries)]
@@ -188,13 +194,15 @@ class Request:
             results.append(result)
         return results
 
-    def _binding(self, slot: int, entry: tuple[Port, Any]) -> Binding:
+    def _binding(self, slot: int, entry: tuple[Port, Any], is_own: bool = False) -> Binding:
         port, array = entry
         if not is_on_device(array) or not array.size:
             size = math.prod(array.shape) * port.type.size
             if slot not in self._staging or self._staging[slot].size < size:
                 self._staging[slot] = self.executable.allocate(size)
             return self._staging[slot], 0
+        if is_own:
+            return array.base_data, array.offset
         if array.context != self._context:
             raise Error(f"{port.name!r} belongs to another context than Model.queue")
         if array.dtype != port.dtype:

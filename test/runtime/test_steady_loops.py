@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from clathe.dialects import nn
 from clathe.dialects.interpreter import Interpreter
+from clathe.lowering.export_plan import export_plan
+from clathe.lowering.operators.recurrent import Cell
 from clathe.runtime import expr
 from clathe.runtime.flow import FlowRequest
 from clathe.runtime.repeats import RepeatedLaunches
@@ -162,3 +164,24 @@ def test_one_core_takes_only_short_steps(width, chained):
     assert (
         "ocl.chain" in str(clathe.lower(recurrence(width), to="kernel", target="cpu"))
     ) == chained
+
+
+@pytest.mark.parametrize(("kind", "gates"), [("LSTM", 4), ("GRU", 3)])
+def test_a_step_of_a_recurrent_layer_is_two_nodes_of_one_chain(kind, gates):
+    b = clathe.Builder()
+    weights = b.constant(normal(gates * 64, 16)), b.constant(normal(gates * 64, 64))
+    activations = [b.sigmoid, *[lambda x: x.apply("tanh")] * 2]
+    cell = Cell(kind, weights, (None, None), activations, linear_before_reset=True)
+    state = [b.input(f"state{number}", (8, 64)) for number in range(gates - 2)]
+    y = cell.run(b, b.input("x", (20, 8, 16)), state, False, None)[0]
+    plan = export_plan(clathe.lower(b.finish({"y": y}), to="kernel", target="sm_90"), 90)
+    (launch,) = plan.flow.pieces[1].launches
+    assert launch.repeats is not None and len(plan.flow.pieces[1].nodes) == 2
+
+
+def test_a_straight_chain_reads_the_last_row(device):
+    b = clathe.Builder()
+    x = b.input("x", (expr.symbol("length", 1, 9), 16, 16))
+    module = b.finish({"y": b.softmax(b.softmax(b.row(x, x.shape[0] - 1), [1]), [0])})
+    model = clathe.compile(module, device=device, target="sm_90")
+    assert_right(model, module, {"x": normal(3, 16, 16)})
