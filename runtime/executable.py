@@ -17,10 +17,10 @@ from . import expr
 from .devices import Resident, residents
 from .dtypes import Array, raw_bytes
 from .expr import Dim
+from .faults import Faults
 from .launcher import OFFSET, SIZE, Setter, integer_setter, quiet_launch
 from .plan import ALIGNMENT, Constant, Launch, Node, Plan, Region
 from .programs import build_all
-from .uploads import pinned_bytes
 
 Binding = tuple[cl.Buffer, int]
 """A buffer, and a byte offset into it."""
@@ -176,13 +176,13 @@ class Executable:
     def _equip(self) -> None:
         """Makes all that a run changes, other than state."""
         plan = self.plan
+        self._faults = Faults(self.queue, plan.checked)
         self._memory = {
             **self._memory,
             "arena": [self.allocate(plan.arena_bytes)],
-            "faults": [self._upload(np.zeros(len(plan.checked), np.int32))],
+            "faults": [self._faults.buffer],
             "counters": [self._upload(np.zeros(plan.counter_bytes, np.uint8))],
         }
-        self._faults = pinned_bytes(self.queue, 4 * len(plan.checked)).view(np.int32)
         self._whole = Launches(self, plan.launches)
         self._by_node: list[Launches] = []
         self._bound: tuple[Sequence[Binding], Mapping[str, int]] = (), {}
@@ -217,13 +217,7 @@ class Executable:
 
     def raise_faults(self) -> None:
         """Waits for the run, if the model checks indices."""
-        if not self.plan.checked:
-            return
-        words = self._faults
-        cl.enqueue_copy(self.queue, words, self.memory("faults"))
-        if words.any():
-            cl.enqueue_copy(self.queue, self.memory("faults"), np.zeros_like(words))
-            raise Error(f"{self.plan.checked[int(words.argmax())]}: an index is out of range")
+        self._faults.raise_any()
 
     def _upload(self, array: Array) -> cl.Buffer:
         buffer = self.allocate(array.nbytes)

@@ -42,3 +42,10 @@ def quiet_launch(
     handles = ctypes.c_void_p(queue.int_ptr), ctypes.c_void_p(kernel.int_ptr)
     sizes = ctypes.byref(ctypes.c_size_t(items)), ctypes.byref(ctypes.c_size_t(lanes))
     return partial(_enqueue, *handles, 1, None, *sizes, 0, None, None)
+
+
+def extension_function(platform: cl.Platform, name: str) -> int:
+    """The address of a function that pyopencl does not offer."""
+    find = _library.clGetExtensionFunctionAddressForPlatform
+    find.restype = ctypes.c_void_p
+    return find(ctypes.c_void_p(platform.int_ptr), name.encode())
