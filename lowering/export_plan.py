@@ -44,7 +44,8 @@ def export_plan(module: ModuleOp, sm: int, chains: bool = True, cores: int | Non
     chained, host = Chains(kernels, constants, sm, chains), nn.host_of(module)
     steps = {programs[n]: step for n, step in steady_steps(host).items() if 0 <= n < len(programs)}
     found = (op for p in programs for op in p.body.block.ops if isinstance(op, ocl.ChainOp))
-    if chains and not all(map(chained.is_serial, found)):
+    # On NVIDIA also with no chain, since another variant of the model may have some.
+    if chains and (sm or not all(map(chained.is_serial, found))):
         constants.bundle([op for p in programs for op in p.walk() if isinstance(op, ocl.NodeOp)])
 
     def export(program: ocl.ProgramOp, starts: Mapping[SSAValue, Address]) -> Plan:

@@ -15,6 +15,7 @@ import pyopencl as cl
 
 from ..errors import Error, UnsupportedError
 from . import lifetimes
+from .drivers import load_intel_threads
 from .instructions import dot_elements, has_instruction
 from .target import TARGETS, Target
 
@@ -60,6 +61,7 @@ residents: WeakValueDictionary[tuple[cl.Context, Hashable], Resident] = WeakValu
 @cache
 def _found() -> tuple[Device, ...]:
     lifetimes.note_drivers_started()
+    load_intel_threads()
     try:
         platforms = cl.get_platforms()
     except cl.Error:

@@ -60,3 +60,12 @@ for module in pkgutil.iter_modules(clathe.runtime.__path__):
 print(sorted({"xdsl", "onnx", "pyopencl"} & set(sys.modules)))
 """
     assert python(code) == "['pyopencl']\n"
+
+
+def test_importing_openvino_first_hides_no_device():
+    def listed(first):
+        code = f"import sys; sys.modules['openvino_telemetry'] = None; import {first}, clathe; "
+        command = [sys.executable, "-c", code + "print(clathe.devices())"]
+        return subprocess.run(command, capture_output=True, check=True).stdout
+
+    assert listed("openvino") == listed("os")
