@@ -26,6 +26,7 @@ def announce_intel_runtime() -> None:
         listed = os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep)
         paths = dict.fromkeys(path for path in (*listed, *found) if path)
         os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join(paths)
+        load_intel_threads()
 
 
 def load_intel_threads() -> None:

@@ -45,10 +45,11 @@ except clathe.Error as error:
 
 
 @pytest.mark.skipif(not [*distributions(name="intel-opencl-rt")], reason="needs the cpu extra")
-@pytest.mark.parametrize("imports", ["clathe, pyopencl", "pyopencl, clathe"])
+@pytest.mark.parametrize("imports", ["clathe, pyopencl", "pyopencl, clathe", "openvino, clathe, pyopencl"])
 def test_intels_runtime_needs_no_set_up(imports, monkeypatch):
     monkeypatch.delenv("OCL_ICD_FILENAMES", raising=False)
-    code = f"import {imports}; print(pyopencl.get_platforms()); print(clathe.devices())"
+    code = f"import sys; sys.modules['openvino_telemetry'] = None; import {imports}; "
+    code += "print(pyopencl.get_platforms()); print(clathe.devices())"
     assert ["Intel(R) OpenCL" in line for line in python(code).splitlines()] == [True, True]
 
 
@@ -60,12 +61,3 @@ for module in pkgutil.iter_modules(clathe.runtime.__path__):
 print(sorted({"xdsl", "onnx", "pyopencl"} & set(sys.modules)))
 """
     assert python(code) == "['pyopencl']\n"
-
-
-def test_importing_openvino_first_hides_no_device():
-    def listed(first):
-        code = f"import sys; sys.modules['openvino_telemetry'] = None; import {first}, clathe; "
-        command = [sys.executable, "-c", code + "print(clathe.devices())"]
-        return subprocess.run(command, capture_output=True, check=True).stdout
-
-    assert listed("openvino") == listed("os")
