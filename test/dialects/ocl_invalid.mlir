@@ -84,7 +84,7 @@ ocl.kernel key="k" lanes=1 (%tile: index, %lane: index, %c: !ocl.pointer<constan
 
 // -----
 
-// CHECK: expected 8 and 4 16-bit floats
+// CHECK: expected 16 and 8 bytes of 16-bit floats or 8-bit integers
 ocl.kernel key="k" lanes=1 (%tile: index, %lane: index, %c: !ocl.pointer<constant f32>, %p: !ocl.pointer<global f32>) {
   %v = ocl.constant value=1.0 : !ocl.value<f32>
   %s = ocl.private count=4 : !ocl.pointer<private f32>

@@ -5,7 +5,7 @@
 // NATIVE: void mma_0(
 
 // TWIN-NOT: __asm__
-// TWIN: void mma_f16(int lane, local uint *exchange
+// TWIN: void mma_f16_f16(int lane, local uint *exchange
 // TWIN-NOT: __asm__
 // TWIN: void mma_0(
 // TWIN-NOT: __asm__

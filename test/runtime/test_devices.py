@@ -45,7 +45,9 @@ except clathe.Error as error:
 
 
 @pytest.mark.skipif(not [*distributions(name="intel-opencl-rt")], reason="needs the cpu extra")
-@pytest.mark.parametrize("imports", ["clathe, pyopencl", "pyopencl, clathe", "openvino, clathe, pyopencl"])
+@pytest.mark.parametrize(
+    "imports", ["clathe, pyopencl", "pyopencl, clathe", "openvino, clathe, pyopencl"]
+)
 def test_intels_runtime_needs_no_set_up(imports, monkeypatch):
     monkeypatch.delenv("OCL_ICD_FILENAMES", raising=False)
     code = f"import sys; sys.modules['openvino_telemetry'] = None; import {imports}; "
