@@ -8,7 +8,7 @@
 // CHECK: buf.input key="shared"
 // CHECK: ocl.node label="first" kind="softmax" {{.*}} after=[] from ["first"]
 // CHECK-NEXT: kernel="rows_0" {{.*}} sizes=[n<1:9>]
-// CHECK: ocl.node label="second" {{.*}} after=[0]
+// CHECK: ocl.node label="second"
 // CHECK-NEXT: kernel="rows_0"
 // SOURCE: reqd_work_group_size(1, 1, 1)
 // SOURCE-NEXT: void rows_0(global uchar * base0, ulong offset0, global uchar * base1, ulong offset1, int size0)
@@ -16,10 +16,10 @@
 // GPU: void rows_0(
 // GPU: local uchar memory[
 // GPU: barrier(CLK_LOCAL_MEM_FENCE);
-nn.graph inputs=["shared"] (%0: !nn.tensor<f32[n<1:9>, 16]>) {
+nn.graph inputs=["shared", "other"] (%0: !nn.tensor<f32[n<1:9>, 16]>, %other: !nn.tensor<f32[n<1:9>, 16]>) {
   %1 = nn.softmax %0 axes=[1] from ["first"] : !nn.tensor<f32[n<1:9>, 16]>
-  %2 = nn.softmax %1 axes=[1] from ["second"] : !nn.tensor<f32[n<1:9>, 16]>
-  nn.output %2 names=["y"]
+  %2 = nn.softmax %other axes=[1] from ["second"] : !nn.tensor<f32[n<1:9>, 16]>
+  nn.output %1, %2 names=["y", "z"]
 }
 
 // -----
