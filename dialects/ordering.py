@@ -1,7 +1,8 @@
 """The builder's methods that order an axis.
 
 ``nn.sort`` only knows i32 keys, so a map turns each element into one whose order is the same. An
-element of 64 bits has two, and is sorted by the low one and then, stably, by the high one.
+element of 64 bits has two, and is sorted by the low one and then, stably, by the high one. If few
+of them are needed, two passes first find twice as many candidates.
 """
 
 from __future__ import annotations
@@ -13,6 +14,9 @@ from ..runtime.expr import Dims
 from . import nn
 from .builder import CoreBuilder, Tensor, positive_axis
 from .scalar import INDEX, Scalar, ScalarBuilder
+
+_FEW = 16
+"""At most one in so many."""
 
 
 def _key(x: Scalar, descending: bool, nan_first: bool) -> Scalar:
@@ -27,10 +31,6 @@ def _key(x: Scalar, descending: bool, nan_first: bool) -> Scalar:
     wraps = x.dtype.kind == "unsigned" and x.dtype.bits == signed.bits
     key = x.to(signed) ^ least if wraps else x.to(signed)
     return key ^ -1 if descending else key
-
-
-def _low_half(x: Scalar) -> Scalar:
-    return x.to(INDEX)
 
 
 class OrderingBuilder(CoreBuilder):
@@ -62,23 +62,55 @@ class OrderingBuilder(CoreBuilder):
     def _order(
         self, x: Tensor, axis: int, descending: bool, nan_first: bool, needed: int | None
     ) -> Tensor:
-        def by(keys: Tensor, needed: int | None = None) -> Tensor:
-            cut = needed is not None and needed < expr.upper(x.shape[axis])
-            keep = max(needed or 0, 1) if cut else None
-            entries = self.emit(nn.SortOp, [keys], dtype=dtypes.i64, axes=(axis,), keep=keep)
-            return self.map(_low_half, entries)
-
-        def taken(source: Tensor, positions: Tensor) -> Tensor:
-            def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
-                return s.load(0, [*index[:axis], s.load(1, index), *index[axis + 1 :]])
-
-            return self.generate(positions.shape, source.dtype, body, [source, positions], "gather")
-
         keys = self.map(partial(_key, descending=descending, nan_first=nan_first), x)
         if keys.dtype is INDEX:
-            return by(keys, needed)
-        first = by(self.map(_low_half, keys) ^ INDEX.limits[0])
-        return taken(first, by(taken(self.map(_low_half, keys >> 32), first), needed))
+            return self._by_keys(keys, axis, needed)
+        if not needed or _FEW * needed > expr.upper(x.shape[axis]):
+            return self._by_wide_keys(keys, axis, needed)
+        chosen = self._wide_candidates(keys, axis, needed)
+        few = (chosen < INDEX.limits[1]).select(self._at(keys, chosen, axis), keys.dtype.limits[1])
+        order = self._at(chosen, self._by_wide_keys(few, axis, needed), axis)
+        return self.slice(order, axis, 0, expr.minimum(x.shape[axis], needed))
+
+    def _by_keys(self, keys: Tensor, axis: int, needed: int | None = None) -> Tensor:
+        cut = needed is not None and needed < expr.upper(keys.shape[axis])
+        keep = max(needed or 0, 1) if cut else None
+        entries = self.emit(nn.SortOp, [keys], dtype=dtypes.i64, axes=(axis,), keep=keep)
+        return self.cast(entries, INDEX)
+
+    def _halves(self, keys: Tensor) -> tuple[Tensor, Tensor]:
+        return self.cast(keys >> 32, INDEX), self.cast(keys, INDEX) ^ INDEX.limits[0]
+
+    def _by_wide_keys(self, keys: Tensor, axis: int, needed: int | None) -> Tensor:
+        high, low = self._halves(keys)
+        first = self._by_keys(low, axis)
+        return self._at(first, self._by_keys(self._at(high, first, axis), axis, needed), axis)
+
+    def _wide_candidates(self, keys: Tensor, axis: int, needed: int) -> Tensor:
+        """Distinct positions in order, those of the least keys among them, then the greatest i32.
+
+        They are the best by the high half, and the best by the low half of those that tie for last.
+        """
+        (high, low), none = self._halves(keys), INDEX.limits[1]
+        leading = self._by_keys(high, axis, needed)
+        last = self.reduce(self._at(high, leading, axis), "max", [axis])
+        tied = self._by_keys(high.eq(last).select(low, none), axis, needed)
+
+        def in_order(positions: Tensor) -> Tensor:
+            return self._at(positions, self._by_keys(positions, axis), axis)
+
+        both = in_order(self.concat([leading, tied], axis))
+        places = self._places(both.shape, axis)
+        repeated = (places > 0) & both.eq(self._at(both, places - 1, axis))
+        return in_order(repeated.select(none, both))
+
+    def _at(self, source: Tensor, positions: Tensor, axis: int) -> Tensor:
+        """Positions outside the axis are clamped."""
+
+        def body(s: ScalarBuilder, *index: Scalar) -> Scalar:
+            return s.load(0, [*index[:axis], s.load(1, index), *index[axis + 1 :]])
+
+        return self.generate(positions.shape, source.dtype, body, [source, positions], "gather")
 
     def _places(self, shape: Dims, axis: int) -> Tensor:
         def body(_: ScalarBuilder, *index: Scalar) -> Scalar:

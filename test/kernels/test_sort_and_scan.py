@@ -61,6 +61,8 @@ SORTS = {
     "many-of-long": ((20000,), "i32", 0, 2500, None),
     "long": ((2, 17001), "f32", 1, None, None),
     "f64": ((3, 100), "f64", 1, 7, None),
+    "f64-top": ((3, 900), "f64", 1, 30, None),
+    "i64-top": ((3, 900), "i64", 1, 9, 1000),
     "u64": ((3, 100), "u64", 1, None, None),
     "bool": ((3, 100), "bool", 1, None, None),
     "symbolic": ((2, 9001), "f32", 1, None, 20000),
@@ -155,6 +157,15 @@ def test_empty_rows(build, device):
     b = clathe.Builder()
     module = b.finish({"y": build(b, b.input("x", (2, expr.symbol("n", 0, 40000))))})
     check(module, {"x": normal(2, 0)}, {"x": normal(2, 1)}, {"x": normal(2, 33)}, device=device)
+
+
+def test_best_of_wide_keys_whose_halves_tie():
+    random, b = np.random.default_rng(0), clathe.Builder()
+    high = random.choice([-1, 0, 1], (2000, 64), p=[0.03, 0.07, 0.9])
+    x = high << 32 | random.choice([0, 1 << 31, (1 << 32) - 1], high.shape, p=[0.1, 0.1, 0.8])
+    module = b.finish({"y": b.argsort(b.input("x", x.shape, "i64"), needed=4)})
+    found = Interpreter(*nn.graphs(module)).run({"x": x})["y"]
+    np.testing.assert_array_equal(found, np.argsort(x, kind="stable")[:, :4])
 
 
 def test_sums_do_not_depend_on_the_cores(device):
