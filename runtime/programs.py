@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import re
+import threading
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -39,13 +40,35 @@ class Prebuilt(str):
         return self
 
 
+class _Quiet:
+    """Some drivers log every successful build. Warning filters are the whole process's, so they
+    are restored only when the last of the threads that build has finished."""
+
+    def __init__(self) -> None:
+        self._lock, self._builders, self._filters = threading.Lock(), 0, contextlib.ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._builders:
+                ignoring = warnings.catch_warnings(action="ignore", category=cl.CompilerWarning)
+                self._filters.enter_context(ignoring)
+            self._builders += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._builders -= 1
+            if not self._builders:
+                self._filters.close()
+
+
+_quiet = _Quiet()
+
+
 def build_all(context: cl.Context, device: cl.Device, sources: Sequence[str]) -> list[cl.Program]:
     large = sum(len(s) for s in sources if not isinstance(s, Prebuilt)) > _WORTH_PROCESSES
     # Oclgrind's compiler is not thread-safe.
     threads = 1 if "Oclgrind" in device.platform.name else MOST_BUILDERS
-    with warnings.catch_warnings(), builders(device) as processes:
-        # Some drivers log every successful build.
-        warnings.simplefilter("ignore", cl.CompilerWarning)
+    with _quiet, builders(device) as processes:
         serial = builds_one_at_a_time(device)
         apart = serial and len(sources) > 1 and (large or processes.started)
         longest_first = sorted(sources, key=len, reverse=True)

@@ -98,7 +98,7 @@ def test_processes_end_cleanly(seeds, saved, device):
         return done.returncode, done.stdout, done.stderr
 
     unclean = {seed: end for seed in seeds if (end := ending(seed)) != (0, "done\n", "")}
-    assert not unclean
+    assert not unclean, "\n".join(map(str, unclean.items()))
 
 
 def test_use_after_a_fork_is_an_error_and_leaves_the_parent_whole(saved):
