@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from ...dialects import nn
 from ...dialects.layout import Layout, Piece
@@ -27,8 +27,10 @@ from .product import Contraction, Product
 from .small_bytes import SmallBytes
 
 _MANY_ROWS = 1 << 20
-_PRIVATE_BYTES = 384 << 10
+_PRIVATE_BYTES = 1 << 20
 _LINE_BYTES = 64
+_INTERIOR_STRIPS = 4
+"""In a shorter line, too many strips meet its ends."""
 _SETTINGS = ("rows", "vectors", "width", "strips", "panels")
 
 
@@ -47,7 +49,8 @@ def register_tile(
     """
     (rows, vectors, width), dtype = shape, multiplier.sums
     sums = k.filled(0, dtype, rows * vectors, width)
-    with k.loops(depths, unroll=2) as depth:
+    short = len(depths) > 1 and depths[-1] in range(8)
+    with k.loops(depths, unroll=0 if short else 2) as depth:
         right = [vector(depth, column) for column in range(vectors)]
         for row in range(rows):
             left = scalar(row, depth)
@@ -102,8 +105,8 @@ def _ranked(
     panel = weight_panel(target, columns, width) if packed else None
     tile_rows, vectors = register_shape(target, rows, columns, width, panel)
     strips, panels = math.ceil(rows / tile_rows), math.ceil(columns / (vectors * width))
-    cached = min(target.local_bytes // 2, _PRIVATE_BYTES)
-    most_strips = max(min(cached // (tile_rows * depth * 4), strips, 32), 1)
+    cached, strip_bytes = min(target.local_bytes // 2, 384 << 10), tile_rows * (depth + 32) * 4
+    most_strips = max(min(_PRIVATE_BYTES // strip_bytes, strips, 32), 1)
     totals: dict[tuple[int, ...], float] = {}
     for parts in {math.ceil(panels / math.ceil(panels / n)) for n in range(1, min(panels, 64) + 1)}:
         tile_panels = math.ceil(panels / parts)
@@ -111,6 +114,7 @@ def _ranked(
         for tile_strips in range(1, most_strips + 1):
             blocks = math.ceil(strips / tile_strips)
             cycles = strips / blocks * tile_panels * (depth * step_cycles(tile_rows, vectors) + 50)
+            cycles *= 1 + 0.05 * (tile_strips * strip_bytes > cached)
             cycles += tile_strips * tile_rows * depth * (0.4 if copied else 0.15) + 300
             cycles += weights / (64 if weights <= cached else 12)
             # Units seldom finish together, and the last waits for about half a tile.
@@ -213,6 +217,12 @@ class _Kernel:
         self._loop_steps = self._steps
         """The same, or all of them as one axis."""
         self._small: SmallBytes | None = None
+        source, op = self._body.direct(product.lhs), product.op
+        stored = source is not None and source.info.dtype is multiplier.held is multiplier.sums
+        dense = isinstance(op, nn.ConvOp) and not op.spread
+        wide = dense and expr.upper(op.info.shape[-1]) >= _INTERIOR_STRIPS * self._shape[0]
+        self._has_interior = stored and wide and product.is_planar
+        """Copying a window of few channels takes as long as multiplying it, so most are not."""
 
     def build(self) -> None:
         k, product = self._k, self._product
@@ -225,15 +235,47 @@ class _Kernel:
             first_column = (part * self._panels + panel) * self._panel
             right = self._right_reader(batch, first_column)
             with k.loop(strips) as strip:
-                if self._small:
-                    sums = self._small.multiply(strip, lambda word, v: right(strip, (word,), v))
-                else:
-                    sums = register_tile(
-                        *(k, self._multiplier, self._shape, self._loop_steps),
-                        lambda row, step: left(strip * rows + row, step),
-                        lambda step, column: right(strip, step, column),
-                    )
-                self._finish(batch, first_row + strip * rows, first_column, sums)
+                start = first_row + strip * rows
+                if self._has_interior:
+                    with k.when(*self._is_interior(batch, start)):
+                        sums = self._multiply_in_place(batch, start, partial(right, strip))
+                        self._finish(batch, start, first_column, sums)
+                with k.unless(*self._is_interior(batch, start)):
+                    if self._small:
+                        sums = self._small.multiply(strip, lambda word, v: right(strip, (word,), v))
+                    else:
+                        sums = register_tile(
+                            *(k, self._multiplier, self._shape, self._loop_steps),
+                            lambda row, step: left(strip * rows + row, step),
+                            partial(right, strip),
+                        )
+                    self._finish(batch, start, first_column, sums)
+
+    def _is_interior(self, batch: Dim, start: Dim) -> list[Dim]:
+        """The conditions under which a strip lies in one line of the result, clear of padding."""
+        product, rows = self._product, self._shape[0]
+        if not self._has_interior:
+            return [-1]
+        line, last = product.op.info.shape[-1], start + rows - 1
+        corners = (start, [0] * len(product.depths)), (last, [n - 1 for n in product.depths])
+        unpadded = [c for row, depth in corners for c in product.lhs_index(batch, row, depth)[1]]
+        return [below(last, product.rows), below(start % line + rows - 1, line), *unpadded]
+
+    def _multiply_in_place(
+        self, batch: Dim, start: Dim, right: Callable[[Dims, int], Value]
+    ) -> Pointer:
+        product = self._product
+        assert isinstance(product.op, nn.ConvOp)
+        stride = product.op.strides.data[-1]
+
+        def left(row: int, depth: Dims) -> Value:
+            *index, x = product.lhs_index(batch, start, depth)[0]
+            return self._body.read(product.lhs, (*index, x + row * stride))
+
+        def column(depth: Dims, vector: int) -> Value:
+            return right((expr.linearise(depth, self._steps),), vector)
+
+        return register_tile(self._k, self._multiplier, self._shape, self._steps, left, column)
 
     def _finish(self, batch: Dim, first_row: Dim, first_column: Dim, sums: Pointer) -> None:
         k, product, (rows, vectors, width) = self._k, self._product, self._shape
@@ -271,6 +313,7 @@ class _Kernel:
         stride = (math.ceil(expr.upper(expr.product(self._steps)) * group / line) | 1) * line
         count = self._strips * self._shape[0]
         if in_place or count * stride * multiplier.held.size > _PRIVATE_BYTES:
+            self._has_interior = False
 
             def read(row: Dim, step: Dims) -> Value:
                 existing = k.at_most(first_row + row, product.rows - 1)
@@ -284,7 +327,12 @@ class _Kernel:
 
             return read
         matrix = k.private(multiplier.held, count * stride)
-        with k.loop(strips * self._shape[0]) as row:
+        with (
+            k.loop(strips) as strip,
+            k.unless(*self._is_interior(batch, first_row + strip * self._shape[0])),
+            k.loop(self._shape[0], unroll=1) as offset,
+        ):
+            row = strip * self._shape[0] + offset
             existing = k.at_most(first_row + row, product.rows - 1)
             self._copy_row(
                 batch, existing, lambda depth, x: k.store(matrix, row * stride + depth, x)

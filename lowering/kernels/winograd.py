@@ -17,6 +17,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from ...dialects import nn
+from ...dialects.layout import Layout, Piece
 from ...runtime import dtypes, expr
 from ...runtime.expr import Dim, Dims
 from ...runtime.target import Target
@@ -77,7 +78,6 @@ def _ranked(
     width = min(target.lanes, 16)
     panel = weight_panel(target, outputs, width)
     vectors, panels = panel // width, math.ceil(outputs / panel)
-    chunk = max(n for n in range(1, (64 if panel <= 32 else 32) + 1) if channels % n == 0)
     found: list[tuple[float, tuple[int, ...]]] = []
     most_rows = min((target.registers - vectors - 1) // vectors, 12)
     part_sizes = {math.ceil(panels / n) for n in range(1, min(panels, 64) + 1)}
@@ -88,9 +88,12 @@ def _ranked(
             if held > _PRIVATE_BYTES:
                 break
             blocks = math.ceil(strips / tile_strips)
+            # The weights of a chunk should stay in the first cache, unless the products dominate.
+            longest = 64 if panel <= 32 and tile_strips > 1 else 32
+            chunk = max(n for n in range(1, longest + 1) if channels % n == 0)
             strip = 36 * channels * (step_cycles(rows, vectors) + 2 * rows * vectors / chunk)
-            strip = strip * (1 + 0.06 * (held > target.local_bytes * 0.7)) + 110 * rows * vectors
-            per_panel = strips / blocks * strip + 50 * channels * vectors
+            strip = strip * (1 + 0.02 * (held > target.local_bytes * 0.7)) + 110 * rows * vectors
+            per_panel = strips / blocks * strip + (60 if tile_strips == 1 else 120) * channels * vectors
             evaluated = strips / blocks * rows * channels / width * 130
             for size in part_sizes:
                 rounds = math.ceil(blocks * math.ceil(panels / size) / target.units) + 0.1
@@ -128,6 +131,12 @@ class Winograd(VectorContraction):
     def arithmetic_time(self, group: nn.Group, target: Target, placement: Placement) -> float:
         cycles_in_us = target.gflops * 250 / (target.lanes * target.units)
         return self._ranked(group, target)[0][0] / cycles_in_us
+
+    def operand_layouts(self, group: nn.Group, target: Target, result: Layout) -> list[Layout]:
+        lhs = Layout.with_innermost(4, 1)
+        panel = weight_panel(target, Product.of(group.anchor).sizes[2], min(target.lanes, 16))
+        # The taps of a channel lie together.
+        return [lhs, Layout((*Layout.plain(4).pieces, Piece((0,), panel)))]
 
     def generate(self, job: Job) -> None:
         _Kernel(job).build()
@@ -237,7 +246,7 @@ class _Kernel:
         k, (rows, vectors, _) = self._k, self._shape
         start = (i * 6 + j) * self._plane + strip * rows * self._row + chunk * self._chunk
         turn = ((chunk * 6 + i) * 6 + j) * self._strips + strip
-        self._fetch_next_panel(column, turn)
+        self._fetch_next_chunk(column, turn)
         products = register_tile(
             *(k, plain_multiplier(dtypes.f32), self._shape, (self._chunk,)),
             lambda row, step: self._inputs[start + row * self._row + step[0]],
@@ -251,13 +260,13 @@ class _Kernel:
                 )
                 self._sums[at] = self._sums[at] + value if adds else value
 
-    def _fetch_next_panel(self, column: Dim, turn: Dim) -> None:
+    def _fetch_next_chunk(self, column: Dim, turn: Dim) -> None:
         """Each product fetches its share."""
         source = self._body.direct(self._op.weights)
         if source is not None and source.operand.is_constant:
             lines = math.ceil(self._chunk * self._panel / (4 * 16 * self._strips))
             with self._k.unrolled(lines) as line:
-                following = (column + self._panel) * 9 * self._channels
+                following = (column * self._channels + self._chunk * self._panel) * 9
                 self._k.prefetch(source.pointer, following + (turn * lines + line) * 16)
 
     def _finish_patch(self, row: Dim, patch: Dim, column: Dim) -> None:
