@@ -19,6 +19,7 @@ import models
 import numpy as np
 import operators
 import platformdirs
+import torch
 from clathe.runtime.devices import select
 
 
@@ -34,6 +35,12 @@ def milliseconds(engine: engines.Engine, seconds: float) -> float:
     return statistics.median(times) * 1e3
 
 
+def reference(case: engines.Case, device: str) -> np.ndarray:
+    """In f64, since the peers' own long sums are less accurate than the bound."""
+    network = models.network(case.model, True).to(device, torch.float64)
+    return network(torch.from_numpy(case.inputs["x"]).to(device, torch.float64)).cpu().numpy()
+
+
 def compare(case: engines.Case, seconds: float) -> tuple[str, bool]:
     """A line of the table, and whether the results agree."""
     on_gpu = case.device.startswith("gpu")
@@ -41,7 +48,7 @@ def compare(case: engines.Case, seconds: float) -> tuple[str, bool]:
     loaders = [partial(engines.pytorch, compiled=False)] if on_gpu else loaders
     own = engines.clathe(case)["clathe"]
     peers = {name: engine for load in loaders for name, engine in load(case).items()}
-    ours, expected = (e.fetch(e.step()) for e in (own, next(iter(peers.values()))))
+    ours, expected = own.fetch(own.step()), reference(case, "cuda" if on_gpu else "cpu")
     error = np.linalg.norm(ours - expected) / np.linalg.norm(expected)
     times = {name: milliseconds(engine, seconds) for name, engine in peers.items()}
     best, own_ms = min(times, key=times.__getitem__), milliseconds(own, seconds)

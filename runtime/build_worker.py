@@ -8,12 +8,13 @@ import pyopencl as cl
 from .programs import from_binary, from_source
 
 if __name__ == "__main__":
-    devices = (device for platform in cl.get_platforms() for device in platform.get_devices())
-    device = next(device for device in devices if device.name == sys.argv[1])
+    platforms = (platform for platform in cl.get_platforms() if platform.name == sys.argv[1])
+    device = next(d for each in platforms for d in each.get_devices() if d.name == sys.argv[2])
     context = cl.Context([device])
     while True:
         _, binary = from_source(context, device, pickle.load(sys.stdin.buffer))
-        # The binary is PTX. Loading it here leaves the machine code in the driver's own cache.
-        from_binary(context, device, binary)
+        if device.type & cl.device_type.GPU:
+            # The binary is PTX. Loading it here leaves the machine code in the driver's own cache.
+            from_binary(context, device, binary)
         pickle.dump(binary, sys.stdout.buffer)
         sys.stdout.flush()

@@ -1,4 +1,4 @@
-"""Processes that build programs side by side, for NVIDIA's compiler takes one at a time in each."""
+"""Processes that build programs side by side, for drivers that take one at a time in each."""
 
 from __future__ import annotations
 
@@ -17,12 +17,15 @@ MOST_BUILDERS = min(os.cpu_count() or 1, 16)
 
 
 def builds_one_at_a_time(device: cl.Device) -> bool:
-    return "cl_nv_compiler_options" in device.extensions
+    return (
+        "cl_nv_compiler_options" in device.extensions or device.platform.name == "Intel(R) OpenCL"
+    )
 
 
 class Builders:
     def __init__(self, device: cl.Device) -> None:
-        self._command = [sys.executable, "-P", "-m", f"{__package__}.build_worker", device.name]
+        worker = f"{__package__}.build_worker"
+        self._command = [sys.executable, "-P", "-m", worker, device.platform.name, device.name]
         self._idle: LifoQueue[subprocess.Popen[bytes]] = LifoQueue()
         self._all: list[subprocess.Popen[bytes]] = []
 

@@ -144,12 +144,14 @@ class Executable:
         self.plan, self.queue = plan, queue
         self._context = queue.context
         _require_room(plan, queue.device)
-        self._constants = [self._resident(constant) for constant in plan.constants]
-        self._memory: dict[Region, list[cl.Buffer]] = {
-            "constant": [resident.buffer for resident in self._constants],
-            "state": [self._upload(initial) for initial in plan.state.values()],
-        }
-        programs = build_all(self._context, queue.device, plan.programs)
+        self._memory: dict[Region, list[cl.Buffer]] = {}
+
+        def upload() -> None:
+            self._constants = [self._resident(constant) for constant in plan.constants]
+            self._memory["constant"] = [resident.buffer for resident in self._constants]
+            self._memory["state"] = [self._upload(initial) for initial in plan.state.values()]
+
+        programs = build_all(self._context, queue.device, plan.programs, meanwhile=upload)
         self._programs = {name: each for each in programs for name in each.kernel_names.split(";")}
         self._equip()
 

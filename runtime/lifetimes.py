@@ -87,13 +87,17 @@ def keep_for_ever(value: object) -> None:
 
 
 def side_by_side(
-    pool: ThreadPoolExecutor, function: Callable[[_Item], _Result], items: Sequence[_Item]
+    pool: ThreadPoolExecutor,
+    function: Callable[[_Item], _Result],
+    items: Sequence[_Item],
+    meanwhile: Callable[[], None] = lambda: None,
 ) -> list[_Result]:
     """Pools refuse work once the main thread has ended, while other threads may go on for long."""
     try:
         results = pool.map(function, items)
     except RuntimeError:
         results = map(function, items)
+    meanwhile()
     return list(results)
 
 

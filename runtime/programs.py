@@ -7,7 +7,7 @@ import hashlib
 import re
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
@@ -64,23 +64,30 @@ class _Quiet:
 _quiet = _Quiet()
 
 
-def build_all(context: cl.Context, device: cl.Device, sources: Sequence[str]) -> list[cl.Program]:
+def build_all(
+    context: cl.Context,
+    device: cl.Device,
+    sources: Sequence[str],
+    meanwhile: Callable[[], None] = lambda: None,
+) -> list[cl.Program]:
     large = sum(len(s) for s in sources if not isinstance(s, Prebuilt)) > _WORTH_PROCESSES
     # Oclgrind's compiler is not thread-safe.
-    threads = 1 if "Oclgrind" in device.platform.name else MOST_BUILDERS
+    simulated = "Oclgrind" in device.platform.name
     with _quiet, builders(device) as processes:
         serial = builds_one_at_a_time(device)
         apart = serial and len(sources) > 1 and (large or processes.started)
         longest_first = sorted(sources, key=len, reverse=True)
 
         def build(source: str) -> cl.Program:
-            return _build(context, device, source, processes if apart else None)
+            try:
+                return _build(context, device, source, processes if apart else None)
+            except cl.Error as error:
+                raise BuildError(f"{device.name} cannot build the kernels: {error}") from error
 
-        try:
-            with ThreadPoolExecutor(1 if serial and not apart else threads) as pool:
-                built = dict(zip(longest_first, side_by_side(pool, build, longest_first)))
-        except cl.Error as error:
-            raise BuildError(f"{device.name} cannot build the kernels: {error}") from error
+        with ThreadPoolExecutor(
+            1 if simulated or (serial and not apart) else MOST_BUILDERS
+        ) as pool:
+            built = dict(zip(longest_first, side_by_side(pool, build, longest_first, meanwhile)))
     return [built[source] for source in sources]
 
 
@@ -102,7 +109,9 @@ def _options(device: cl.Device) -> list[str]:
     if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
         # A quotient that is a little off decides a tie wrongly when it is rounded.
         options.append("-cl-fp32-correctly-rounded-divide-sqrt")
-    if device.type & cl.device_type.GPU and not device.type & cl.device_type.CPU:
+    if not device.type & cl.device_type.GPU:
+        options.append("-DIS_CPU")
+    elif not device.type & cl.device_type.CPU:
         # On a CPU it has only 12 bits.
         options.append("-DFAST_DIVIDE=native_divide")
     return options

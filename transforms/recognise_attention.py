@@ -22,7 +22,7 @@ from ..dialects import nn
 from ..dialects.layout import reshape_runs
 from ..dialects.plain_op import add_origin, origin, own_name
 from ..dialects.scalar import ScalarBuilder
-from ..runtime import dtypes
+from ..runtime import dtypes, expr
 from ..runtime.expr import Dim, Dims
 from .patterns import (
     as_scale,
@@ -94,6 +94,9 @@ def _expand(op: nn.AttentionOp) -> None:
         return new.value
 
     last, wide, stored = op.info.rank - 1, op.info.dtype.compute, nn.info(op.values).dtype
+    if expr.upper(op.info.shape[-1]) < _MATRIX_HEADS[0]:
+        # Too narrow to gain from matrix instructions, so the weights need not be rounded for them.
+        stored = wide
     key = add(nn.TransposeOp.infer([op.key], permutation=(*range(last - 1), last, last - 1)))
     scores = add(nn.MatmulOp.infer([op.query, key], dtype=wide))
     scores = add(new_map("mul", [scores, op.scale.data], wide))

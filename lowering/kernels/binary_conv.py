@@ -21,7 +21,8 @@ from ...transforms.implementation import Placement
 from .body import Body
 from .builder import Value, below
 from .generator import Generator, Job, widest_vector
-from .pointwise import inside_input, sweep
+from .pointwise import sweep
+from .windowed import inside_input
 
 _BYTES_AT_ONCE = 8
 

@@ -18,7 +18,7 @@ from ...runtime.dtypes import DType
 from ...runtime.expr import Dim, Dims
 from . import approximations
 from .added_zeros import without_added_zeros
-from .builder import KernelBuilder, Pointer, Value, at_lane, inside
+from .builder import KernelBuilder, Pointer, Value, at_lane, inside, vector_variable
 from .whole_numbers import WholeNumbers
 
 
@@ -46,6 +46,20 @@ class Memory:
 
     def __getitem__(self, index: Sequence[Dim]) -> Value:
         return self.pointer[self.address(index)].to(self.info.dtype.compute)
+
+    def overreading(self, index: Sequence[Dim]) -> Value:
+        """A vector whose masked lanes hold anything. It is one load if all lanes lie in memory."""
+        k, info, address = self.pointer.builder, self.info, self.address(index)
+        start, width = k.consecutive(address), k.width_of(address)
+        if start is None or not self.operand.is_whole or self.pointer.per_byte > 1:
+            return self[index]
+        result = k.private(info.dtype.compute, 1, width)
+        within = start, info.physical.size(info.shape) - width - start
+        with k.when(*within), k.loosened([]):
+            result[0] = self[index]
+        with k.unless(*within):
+            result[0] = self[index]
+        return result[0]
 
     def __setitem__(self, index: Sequence[Dim], value: Value) -> None:
         self.pointer[self.address(index)] = value
@@ -87,10 +101,14 @@ class Body:
         given: Mapping[SSAValue, Value] = {},
     ) -> Value:
         """As ``read`` where the conditions hold, and ``fill`` elsewhere."""
+        memory = None if given else self.direct(value)
         with self.k.masked(*conditions):
-            if fill == 0 and not given and (memory := self.direct(value)):
+            if memory and not self.k.target.is_gpu and vector_variable(*conditions):
+                element = memory.overreading(index)
+            elif memory and fill == 0:
                 return memory[index]
-            element = self.read(value, index, given)
+            else:
+                element = self.read(value, index, given)
         return self.k.holds(*conditions).select(element, fill)
 
     def results(
@@ -237,6 +255,7 @@ class _Algebra:
             stored = {output.info.dtype for output in self._body.outputs}
             coarse = (
                 self._k.target.is_gpu
+                and isinstance(self._body.group.anchor, nn.ProductOp)
                 and x.dtype is dtypes.f32
                 and stored <= {dtypes.f16, dtypes.bf16}
             )

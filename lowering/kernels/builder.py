@@ -465,6 +465,9 @@ class KernelBuilder:
             return value.to(dtypes.f32).to(dtype)
         if dtype is dtypes.boolean:
             return value.ne(0)
+        if value.dtype.is_float and not dtype.is_float and dtype.size < 4:
+            # Out of range, GPUs would saturate where CPUs and NumPy wrap around.
+            return value.to(dtypes.i32).to(dtype)
         if value.dtype is dtypes.boolean:
             return value.select(self.constant(1, dtype), 0)
         return self.pure(ocl.ApplyOp, [value.ssa], dtype, value.width, f="convert")

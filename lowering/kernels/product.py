@@ -21,7 +21,7 @@ from ...runtime.target import Target
 from ...transforms.implementation import Placement
 from .builder import below, inside
 from .generator import Generator
-from .pointwise import is_depthwise
+from .windowed import is_depthwise
 
 _FEW_CHANNELS = 8
 

@@ -9,12 +9,13 @@ from .contraction_cpu import VectorContraction
 from .contraction_gpu import CONTRACTIONS
 from .generator import Generator
 from .merge import Merge
-from .pointwise import Pointwise, Windowed
+from .pointwise import Pointwise
 from .rows import Rows
 from .scan import Scan
 from .scatter import Scatter
 from .sort_cpu import RadixSort
 from .sort_gpu import BitonicSort
+from .windowed import Windowed
 from .winograd import Winograd
 
 IMPLEMENTATIONS: list[Generator] = [

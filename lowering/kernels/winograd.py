@@ -93,7 +93,9 @@ def _ranked(
             chunk = max(n for n in range(1, longest + 1) if channels % n == 0)
             strip = 36 * channels * (step_cycles(rows, vectors) + 2 * rows * vectors / chunk)
             strip = strip * (1 + 0.02 * (held > target.local_bytes * 0.7)) + 110 * rows * vectors
-            per_panel = strips / blocks * strip + (60 if tile_strips == 1 else 120) * channels * vectors
+            per_panel = (
+                strips / blocks * strip + (60 if tile_strips == 1 else 120) * channels * vectors
+            )
             evaluated = strips / blocks * rows * channels / width * 130
             for size in part_sizes:
                 rounds = math.ceil(blocks * math.ceil(panels / size) / target.units) + 0.1

@@ -45,7 +45,7 @@ _PRELUDE = """\
 #define PREFETCH(address)
 #define VECTOR_BITS(bits)
 #ifdef __has_builtin
-#if __has_builtin(__builtin_prefetch)
+#if __has_builtin(__builtin_prefetch) && defined(IS_CPU)
 #undef PREFETCH
 #define PREFETCH(address) __builtin_prefetch((const void *)(size_t)(address), 0, 2)
 #endif

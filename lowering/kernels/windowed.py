@@ -1,0 +1,152 @@
+"""Pooling, and convolution of each channel by itself.
+
+A strip of neighbouring positions is taken together, so that the builder shares the loads that they
+have in common.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...dialects import nn
+from ...dialects.layout import Layout
+from ...dialects.nn.reductions import identity_of
+from ...dialects.nn.windows import rounded_quotient
+from ...runtime import expr
+from ...runtime.expr import Dim, Dims
+from ...runtime.target import Target
+from ...transforms.implementation import Placement
+from .body import Body
+from .builder import Value, inside
+from .generator import GPU_LANES, Generator, Job
+from .pointwise import finish_strip, sweep
+
+_UNROLLED_TAPS = 25
+
+
+def is_depthwise(op: object) -> bool:
+    if not isinstance(op, nn.ConvOp) or op.spread:
+        return False
+    return op.group_count == nn.info(op.input).shape[1] == op.info.shape[1] != 1
+
+
+class Windowed(Generator):
+    """Pooling, and convolution of each channel by itself."""
+
+    name = "windowed"
+
+    def accepts(self, group: nn.Group, target: Target) -> bool:
+        return isinstance(group.anchor, nn.PoolOp) or is_depthwise(group.anchor)
+
+    def result_layouts(self, group: nn.Group, target: Target) -> list[Layout]:
+        return [Layout.with_innermost(group.output.rank, 1)]
+
+    def operand_layouts(self, group: nn.Group, target: Target, result: Layout) -> list[Layout]:
+        weights = Layout.with_innermost(result.rank, 0)
+        return [result, weights][: len(group.prologues)]
+
+    def operand_access(
+        self, group: nn.Group, placement: Placement, operand: int
+    ) -> tuple[int | None, float]:
+        axis = self.result_axis(group, placement)
+        return (axis, 2) if operand == 0 else (0 if axis == 1 else None, 1)
+
+    def arithmetic_time(self, group: nn.Group, target: Target, placement: Placement) -> float:
+        assert isinstance(group.anchor, nn.WindowOp)
+        # Lanes along a spatial axis each meet the border by themselves.
+        slowdown = 1 if self.result_axis(group, placement) == 1 else 5
+        if slowdown > 1 and not target.is_gpu and group.anchor.strides.data[-1] == 1:
+            slowdown = min(1.5 + 2 * target.lanes / max(expr.upper(group.output.shape[-1]), 1), 5)
+        taps = math.prod(group.anchor.taps)
+        return slowdown * taps * group.output.elements / (target.gflops * 150)
+
+    def generate(self, job: Job) -> None:
+        op, output = job.group.anchor, job.group.output
+        assert isinstance(op, nn.WindowOp)
+        taps = math.prod(op.taps)
+        strip = 1
+        along_channels = output.physical.innermost(output.shape) == 1
+        if along_channels and op.taps[-1] <= _UNROLLED_TAPS and op.strides.data[-1] < op.taps[-1]:
+            spare = output.elements // (8 * job.target.units * 4 * GPU_LANES)
+            most = min(spare, 4) if job.target.is_gpu else 4
+            width = expr.upper(output.shape[-1])
+            strip = min(range(max(most, 1), 0, -1), key=lambda n: -(-width // n) * (n + 1))
+
+        def visit(body: Body, indices: list[tuple[Dims, list[Dim]]]) -> None:
+            def finish() -> None:
+                totals = _totals(body, op, indices)
+                finish_strip(body, indices, lambda index: _result(body, op, index, totals[index]))
+
+            if job.target.is_gpu:
+                return finish()
+            first, last = indices[0], indices[-1]
+            interior = [
+                *op.positions(first[0][2:], [0] * len(op.taps)),
+                *inside_input(op, op.positions(last[0][2:], [n - 1 for n in op.taps]))[1::2],
+                *last[1],
+            ]
+            interior = body.k.for_all_lanes(interior) or [-1]
+            with body.k.when(*interior):
+                finish()
+            with body.k.unless(*interior):
+                finish()
+
+        sweep(job, output, visit, work=taps, strip=strip)
+
+
+def inside_input(op: nn.WindowOp, positions: Sequence[Dim]) -> list[Dim]:
+    extents = nn.info(op.operands[0]).shape[2:]
+    return [c for position, n in zip(positions, extents) for c in inside(position, n)]
+
+
+def _totals(body: Body, op: nn.WindowOp, strip: list[tuple[Dims, list[Dim]]]) -> dict[Dims, Value]:
+    k, pool = body.k, op if isinstance(op, nn.PoolOp) else None
+    kind, dtype = (pool.function, pool.total_type) if pool else ("conv", op.info.dtype.compute)
+    fill = identity_of("max" if kind == "max" else "add", dtype)
+    padding = op.padding_value if isinstance(op, nn.ConvOp) else fill
+
+    def add_tap(total: Value, index: Dims, tap: Sequence[Dim]) -> Value:
+        positions = op.positions(index[2:], tap)
+        x = body.read_or(
+            padding, op.operands[0], (*index[:2], *positions), inside_input(op, positions)
+        ).to(dtype)
+        if isinstance(op, nn.ConvOp):
+            weight = body.read(op.weights, (index[1], 0, *tap)).to(dtype)
+            if op.multiplies_bytes and k.target.dot:
+                # A pair whose second weight is zero is multiplied faster than an i32.
+                return total.dot("pairs", x, weight & 0xFFFF)
+            return x.fma(weight, total)
+        return total.max(x) if kind == "max" else x.fma(x, total) if kind == "l2" else total + x
+
+    # As many of the last axes as stay small are unrolled.
+    looped = next(n for n in range(len(op.taps) + 1) if math.prod(op.taps[n:]) <= _UNROLLED_TAPS)
+    running = k.filled(fill, dtype, len(strip), k.width_of(*strip[0][0]))
+    with k.loops(op.taps[:looped]) as outer:
+        for slot, (index, conditions) in enumerate(strip):
+            total = running[slot]
+            with k.masked(*conditions):
+                for inner in np.ndindex(*op.taps[looped:]):
+                    total = add_tap(total, index, (*outer, *inner))
+            running[slot] = total
+    return {index: running[slot] for slot, (index, _) in enumerate(strip)}
+
+
+def _result(body: Body, op: nn.WindowOp, index: Dims, total: Value) -> Value:
+    if not isinstance(op, nn.PoolOp) or op.function == "max":
+        return total
+    k, dtype = body.k, op.total_type
+    count: Dim = 1
+    starts = op.positions(index[2:], [0] * len(op.taps))
+    for axis, (start, taps, step) in enumerate(zip(starts, op.taps, op.tap_steps)):
+        lo, hi = 0, nn.info(op.operands[0]).shape[2 + axis]
+        if op.counts_padding:
+            lo, hi = -op.before.data[axis], hi + op.after.data[axis]
+        skipped = expr.maximum(expr.ceil_div(lo - start, step), 0)
+        count *= expr.maximum(expr.minimum(expr.ceil_div(hi - start, step), taps) - skipped, 0)
+    divisor = k.index_value(count).to(dtype)
+    if not dtype.is_float:
+        return rounded_quotient(total, divisor).to(op.info.dtype)
+    return (total / divisor).apply("sqrt") if op.function == "l2" else total / divisor
