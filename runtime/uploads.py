@@ -11,7 +11,7 @@ from .dtypes import Array
 from .lifetimes import side_by_side
 
 _PIECE_BYTES = 2 << 20
-_THREADS = 8
+_THREADS = 4
 
 
 def pinned_bytes(queue: cl.CommandQueue, size: int) -> Array:
