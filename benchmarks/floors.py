@@ -4,8 +4,8 @@
 
 A floor is the greater of two times: the multiplications and additions of convolutions, matmuls and
 attention at the peak rate, and the bytes at memory's bandwidth. For a model those are its weights,
-inputs and outputs; for a node, all that it reads and writes. With --time, the nodes that are
-furthest above their floors on the device at hand are listed.
+inputs and outputs; for a node, all that it reads and writes. With --time, each node is launched
+alone on the device at hand, and listed beside its floor.
 """
 
 from __future__ import annotations
@@ -68,8 +68,14 @@ def main() -> None:
     if given.time:
         model = clathe.compile(module)
         nodes = model.profile({p.name: np.ones(p.shape, p.dtype) for p in model.inputs})["nodes"]
-        for node in sorted(nodes, key=lambda n: floors[n["name"]] - n["time_us"])[:20]:
-            print(f"{node['time_us']:9.1f} us {floors[node['name']]:9.1f} us  {node['name']}")
+        kinds: dict[str, list[tuple[float, float]]] = {}
+        for node in nodes:
+            time, floor = node["time_us"], floors[node["name"]]
+            kinds.setdefault(node["kind"], []).append((time, floor))
+            print(f"{time:9.1f} us {floor:9.1f} us {time / floor:6.1f}x  {node['name']}")
+        for kind, pairs in kinds.items():
+            time, floor = np.sum(pairs, 0)
+            print(f"{len(pairs)} of {kind}: {time:.0f} us, {time / floor:.1f} times the floor")
 
 
 if __name__ == "__main__":
