@@ -106,7 +106,8 @@ def with_instructions(device: cl.Device, source: str) -> str:
 @cache
 def _definition(device: cl.Device, instruction: str, lanes: int) -> str:
     present = has_instruction(instruction) and (lanes < 16 or "avx512bw" in cpu_flags())
-    if device.type != cl.device_type.CPU or not present:
+    # A simulator claims to be of every type.
+    if device.type & (cl.device_type.CPU | cl.device_type.GPU) != cl.device_type.CPU or not present:
         return ""
     working = (s for s in spellings(instruction, lanes) if works(device, instruction, lanes, s))
     return next(working, "")

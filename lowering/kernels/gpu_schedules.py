@@ -199,9 +199,9 @@ def _fitting(primitive: str, target: Target, work: Work) -> Schedule:
 
 
 def candidates(primitive: str, target: Target, work: Work) -> Iterator[tuple[float, Schedule]]:
-    """Each schedule that suits the work, after its microseconds."""
+    """Each schedule that suits the work, after its microseconds with the launch."""
     s = _fitting(primitive, target, work)
-    times = estimate(UNITS[primitive], target, work, s).tolist()
+    times = _with_launch(UNITS[primitive], target, work, s).tolist()
     return iter(dict.fromkeys((time, s.at(position)) for position, time in enumerate(times)))
 
 
@@ -252,13 +252,17 @@ def estimate(unit: Unit, target: Target, work: Work, s: Schedule, rates: Rates =
     return (time**3 + (moved / (target.gbps * 1e3 * rates.memory)) ** 3) ** (1 / 3)
 
 
-@lru_cache(maxsize=1024)
-def best(primitive: str, target: Target, work: Work) -> tuple[float, Schedule]:
-    """The least microseconds, with what a launch adds where one is needed, and that schedule."""
-    unit, s = UNITS[primitive], _fitting(primitive, target, work)
+def _with_launch(unit: Unit, target: Target, work: Work, s: Schedule) -> Any:
     single = ((work.tiles(s) <= target.units) | (s.resident == 1)) & bool(target.sm)
     lanes = s.sharers * unit.lanes_each
     # Only neighbours of the same group size can share a launch, and most have the usual one.
     saved = single * np.select([lanes == GPU_LANES, lanes > GPU_LANES], [1, _OTHER_SIZE_SAVES], 0)
-    total = estimate(unit, target, work, s) + (1 - saved) * _LAUNCH_FELT * target.launch_ns / 1e3
+    return estimate(unit, target, work, s) + (1 - saved) * _LAUNCH_FELT * target.launch_ns / 1e3
+
+
+@lru_cache(maxsize=1024)
+def best(primitive: str, target: Target, work: Work) -> tuple[float, Schedule]:
+    """The least microseconds, with what a launch adds where one is needed, and that schedule."""
+    s = _fitting(primitive, target, work)
+    total = _with_launch(UNITS[primitive], target, work, s)
     return float(total.min()), s.at(total.argmin())

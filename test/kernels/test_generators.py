@@ -56,7 +56,8 @@ def test_patches_match_the_reference(name, primitive, schedule, device):
     ("name", "configuration", "expected"),
     [
         ("conv-tails", "4-lanes", "vectors"),
-        ("winograd-tails", "16-lanes", "winograd"),
+        ("winograd-tails", "4-lanes", "winograd"),
+        ("winograd", "16-lanes", "winograd"),
         ("winograd-symbols", "4-lanes", "winograd"),
         ("conv-tails", "gpu", "register-tiles"),
         ("conv-tails", "sm_80-f16", "mma"),
