@@ -15,6 +15,7 @@ from ..runtime.builders import Builders, builders, builds_one_at_a_time
 from ..runtime.devices import describe, runs_chains
 from ..runtime.dtypes import f64
 from ..runtime.executable import Executable
+from ..runtime.instructions import unreachable
 from ..runtime.plan import Plan
 from ..runtime.programs import BuildError
 from ..runtime.target import Target
@@ -70,6 +71,10 @@ def _load_module(
         pipeline.configure(module, None if decided else chosen, options.precision, options.disable)
         is_tuned = tuned.lower_for_device(module, device)
         plan = plan_for(module, device, options.threads, chosen)
+        is_own = options.target is None and not decided
+        if is_own and chosen is not targets[-1] and (names := unreachable(device, plan.programs)):
+            refusals.append(f"the driver cannot reach the CPU's instruction for {names[0]}")
+            continue
         summary = {**plan.summary, "device": device.name.strip(), "fallbacks": refusals}
         try:
             return Executable(replace(plan, summary=summary), queue)
@@ -105,5 +110,7 @@ def _fallbacks(target: Target) -> Iterator[Target]:
     yield target
     if target.sm == 90:
         yield replace(target, sm=80)
+    if target.dot == 4 or target.bf16_dot:
+        yield replace(target, dot=min(target.dot, 2), bf16_dot=0)
     if target != target.portable:
         yield target.portable

@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
@@ -101,6 +102,13 @@ def with_instructions(device: cl.Device, source: str) -> str:
     used = sorted(set(_USE.findall(source)))
     with _lock:
         return "".join(_definition(device, name, int(lanes)) for name, lanes in used) + source
+
+
+def unreachable(device: cl.Device, sources: Iterable[str]) -> list[str]:
+    """The instructions that these sources use, and that would run as their slow twins."""
+    used = sorted({use for source in sources for use in _USE.findall(source)})
+    with _lock:
+        return [name for name, lanes in used if not _definition(device, name, int(lanes))]
 
 
 @cache

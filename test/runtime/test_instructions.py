@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import subprocess
+from dataclasses import replace
 
+import clathe
 import pytest
+from clathe.dialects.quantisation import dequantise
+from clathe.lowering import for_device
 from clathe.lowering.opencl.helpers import dot
 from clathe.runtime import instructions
 from clathe.runtime.devices import select
+from device_checks import check
 
 
 @pytest.fixture
@@ -49,3 +54,21 @@ def test_a_wrong_spelling_is_harmless_and_remembered(spelling, cpu, monkeypatch)
     assert not instructions.works(cpu, "pairs", 8, spelling)
     monkeypatch.delattr(subprocess, "run")
     assert not instructions.works(cpu, "pairs", 8, spelling)
+
+
+def test_an_unreachable_instruction_gives_way_to_the_next(device, monkeypatch):
+    own = select(device).target
+    if own.dot < 2:
+        pytest.skip("needs an x86 CPU")
+    real = instructions._definition
+    monkeypatch.setattr(instructions, "_definition", lambda d, n, w: real(d, n, w) * (n != "quads"))
+    monkeypatch.setattr(for_device, "describe", lambda _: replace(own, dot=4))
+    b = clathe.Builder()
+    operands = b.input("x", (5, 8), "u8"), b.input("w", (8, 16), "i8")
+    x, w = (dequantise(each, None, 0, "i32") for each in operands)
+    module = b.finish({"y": x @ w})
+    model = check(module, tolerance=0, device=device)
+    assert model.report()["fallbacks"] == [
+        "the driver cannot reach the CPU's instruction for quads"
+    ]
+    assert "NATIVE_pairs" in "".join(model.executable.plan.programs)
