@@ -144,6 +144,7 @@ class Executable:
         self.plan, self.queue = plan, queue
         self._context = queue.context
         _require_room(plan, queue.device)
+        self._constants: list[Resident] = []
         self._memory: dict[Region, list[cl.Buffer]] = {}
 
         def upload() -> None:
