@@ -48,6 +48,9 @@ def widen(dtype: DType, width: int, native: bool) -> Helper:
     parameters = f"{type_name(Vector(dtype, width))} x"
     if dtype is dtypes.f16 and not native:
         body = f"return vload_half{suffix(width)}(0, (private half *)&x);"
+    elif not native:
+        n = suffix(width)
+        body = f"return as_{result}(convert_uint{n}(as_ushort{n}(x)) << 16);"
     elif width > 2:
         stored = type_name(Vector(dtype, width))
         return _by_halves(name, result, widen(dtype, width // 2, native), x=stored)

@@ -61,3 +61,18 @@ def test_conflicting_launches_are_ordered():
             assert ordered, f"seed {seed}: {second} does not wait for {first}"
             checked += 1
     assert checked > 100
+
+
+def test_a_reader_waits_for_atomic_updates():
+    b = clathe.Builder()
+    where, updates = b.input("where", (20_000,), "i64"), b.input("updates", (20_000,))
+    module = b.finish({"y": b.scatter(b.input("x", (7,)), where, updates, 0)})
+    lowered = clathe.lower(module, to="kernel", target="sm_90")
+    (chain,) = (op for op in lowered.walk() if isinstance(op, ocl.ChainOp))
+    kernels = [ocl.kernels(lowered)[launch.kernel.data] for launch in chain.launches]
+    (atomic,) = (
+        number
+        for number, kernel in enumerate(kernels)
+        if any(isinstance(op, ocl.AtomicMaxOp) for op in kernel.walk())
+    )
+    assert any(launch.waits and atomic in launch.waits.data for launch in chain.launches)
