@@ -8,9 +8,10 @@ from .dialects.nn import Group, TensorOp, TensorType, info
 from .dialects.plain_op import require
 from .lowering.extensions import After, Extension, OnnxOperator, use
 from .lowering.kernels.body import Body
-from .lowering.kernels.builder import KernelBuilder, Value
+from .lowering.kernels.builder import KernelBuilder
 from .lowering.kernels.generator import Generator, Job
 from .lowering.kernels.pointwise import each_index
+from .lowering.kernels.values import Value
 from .lowering.onnx.node import Node
 from .runtime import dtypes, expr
 from .transforms.building import Rebuilder

@@ -22,10 +22,11 @@ from ..runtime.expr import Dim, Dims
 from ..runtime.plan import ALIGNMENT
 from ..runtime.target import Target
 from .kernels.body import Body, Operand
-from .kernels.builder import KernelBuilder, Pointer
+from .kernels.builder import KernelBuilder
 from .kernels.generator import Generator, Job
 from .kernels.pointwise import clear_halos
 from .kernels.registry import IMPLEMENTATIONS
+from .kernels.values import Pointer
 
 
 @dataclass(frozen=True)

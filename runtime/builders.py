@@ -60,6 +60,8 @@ class Builders:
                 waiting.enter_context(process).kill()
 
     def _new(self) -> subprocess.Popen[bytes]:
+        if getattr(sys, "frozen", False):
+            raise OSError("the executable of a frozen application is not Python")
         pipe = subprocess.PIPE
         process = subprocess.Popen(
             self._command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL

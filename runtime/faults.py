@@ -27,7 +27,8 @@ class Faults:
         self._is_shared = bool(checked) and "cl_nv_create_buffer" in queue.device.extensions
         if self._is_shared:
             self.buffer = _host_buffer(queue, size)
-            flags, word = cl.map_flags.WRITE, np.dtype(np.int32)
+            flags: Any = cl.map_flags.READ | cl.map_flags.WRITE
+            word = np.dtype(np.int32)
             self._words = cl.enqueue_map_buffer(queue, self.buffer, flags, 0, (size // 4,), word)[0]
         else:
             self.buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, size)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from ...dialects import nn
 from ...runtime import expr
 from ...runtime.expr import Dim, Dims
-from .builder import Value, at_lane, inside
+from .values import Value, at_lane, inside
 
 if TYPE_CHECKING:
     from .body import Body

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ...runtime import dtypes
-from .builder import Value
+from .values import Value
 
 LOG2_E = 1.4426950408889634
 ROUNDER, ROUNDER_BITS = 1.5 * 2**23, 0x4B400000

@@ -21,8 +21,8 @@ from ...runtime.target import Target
 from ...transforms.implementation import Placement
 from . import approximations
 from .body import Body
-from .builder import Value, below
 from .generator import Generator, Job
+from .values import Value, below
 
 
 class Attention(Generator, ABC):

@@ -16,11 +16,11 @@ from ...runtime.expr import Dim, Dims
 from ...runtime.target import Target
 from . import approximations
 from .attention import Attention, Heads, finite, has_fixed_heads
-from .builder import Pointer, Value, below
 from .generator import GPU_LANES, Choice, Job
 from .primitives import load_matrix, mma
 from .product import tensor_core_type
 from .staging import Stager
+from .values import Pointer, Value, below
 
 
 class MatrixAttention(Attention):

@@ -19,9 +19,9 @@ from ...runtime.expr import Dim, Dims
 from ...runtime.target import Target
 from ...transforms.implementation import Placement
 from .body import Body
-from .builder import Value, below
 from .generator import Generator, Job, widest_vector
 from .pointwise import sweep
+from .values import Value, below
 from .windowed import inside_input
 
 _BYTES_AT_ONCE = 8

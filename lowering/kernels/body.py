@@ -18,7 +18,8 @@ from ...runtime.dtypes import DType
 from ...runtime.expr import Dim, Dims
 from . import approximations
 from .added_zeros import without_added_zeros
-from .builder import KernelBuilder, Pointer, Value, at_lane, inside, vector_variable
+from .builder import KernelBuilder
+from .values import Pointer, Value, at_lane, inside, vector_variable
 from .whole_numbers import WholeNumbers
 
 

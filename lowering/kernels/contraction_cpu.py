@@ -20,11 +20,12 @@ from ...runtime.expr import Dim, Dims
 from ...runtime.target import Target
 from ...transforms.implementation import Placement
 from .body import Body
-from .builder import KernelBuilder, Pointer, Value, below
+from .builder import KernelBuilder
 from .generator import Choice, Job, widest_vector
 from .multipliers import SMALL_BYTES, Multiplier, indexable, multiplier_for
 from .product import Contraction, Product
 from .small_bytes import SmallBytes
+from .values import Pointer, Value, below
 
 _MANY_ROWS = 1 << 20
 _PRIVATE_BYTES = 1 << 20

@@ -23,13 +23,13 @@ from ...runtime.expr import Dim, Dims
 from ...runtime.target import Target
 from ...transforms.implementation import Placement
 from . import gpu_schedules
-from .builder import Value, below
 from .generator import Choice, Job
 from .patches import Patches
 from .primitives import GroupMatrices, Primitive, RegisterTiles, Step, WarpMatrices
 from .product import Contraction, Product, tensor_core_type
 from .schedule_checks import require_tiling
 from .staging import Stager
+from .values import Value, below
 
 _PRELOADED_VECTORS = 4
 """Up to here, what the epilogue reads is fetched before multiplying, and kept in registers."""

@@ -16,8 +16,8 @@ from ...runtime.expr import Dim, Dims
 from ...runtime.target import Target
 from ...transforms.implementation import Placement
 from .body import Body
-from .builder import Value, below
 from .generator import Generator, Job
+from .values import Value, below
 
 CPU_TILE_ELEMENTS = 1 << 12
 

@@ -9,9 +9,9 @@ from __future__ import annotations
 from ...dialects import nn
 from ...runtime import dtypes, expr
 from ...runtime.target import Target
-from .builder import Value, below
 from .generator import GPU_LANES, Job, require_short_axes
 from .lines import CPU_TILE_ELEMENTS, AlongAxes, Lines, entry
+from .values import Value, below
 
 _GPU_STRETCH = 8
 

@@ -15,8 +15,8 @@ from ...runtime import dtypes, expr
 from ...runtime.dtypes import DType
 from ...runtime.expr import Dim
 from ...runtime.target import Target
-from .builder import Pointer, Value
 from .product import Product, narrow_type
+from .values import Pointer, Value
 
 _WIDEST = max(WIDTHS)
 _FEWEST_COLUMNS = 24

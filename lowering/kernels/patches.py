@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from ...dialects import nn
 from ...runtime import expr
 from ...runtime.expr import Dim, Dims
-from .builder import below, inside
 from .product import Product
+from .values import below, inside
 
 _WIDEST_STRIP = 64
 

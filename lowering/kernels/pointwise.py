@@ -17,8 +17,8 @@ from ...runtime.expr import Dim, Dims
 from ...runtime.target import Target
 from ...transforms.implementation import Placement
 from .body import Body
-from .builder import Value, at_lane, below
 from .generator import GPU_LANES, Generator, Job, access_width, require_short_axes, widest_vector
+from .values import Value, at_lane, below
 
 _CPU_TILE_WORK = 1 << 15
 """Element operations that are worth a work-group of their own."""

@@ -14,9 +14,10 @@ from ...dialects import ocl
 from ...runtime import dtypes
 from ...runtime.dtypes import DType
 from ...runtime.expr import Dim
-from .builder import KernelBuilder, Pointer, Value
+from .builder import KernelBuilder
 from .generator import widest_vector
 from .gpu_schedules import Schedule
+from .values import Pointer, Value
 
 Between = Callable[[int, int], None]
 """Called for part i of n as a step is multiplied, so that copies start at an even pace."""

@@ -19,8 +19,8 @@ from ...runtime.dtypes import DType
 from ...runtime.expr import Dim, Dims
 from ...runtime.target import Target
 from ...transforms.implementation import Placement
-from .builder import below, inside
 from .generator import Generator
+from .values import below, inside
 from .windowed import is_depthwise
 
 _FEW_CHANNELS = 8

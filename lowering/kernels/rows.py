@@ -18,9 +18,9 @@ from ...runtime import dtypes, expr
 from ...runtime.expr import Dim, Dims
 from ...runtime.target import Target
 from . import approximations
-from .builder import Value, below
 from .generator import GPU_LANES, Job, access_width, widest_vector
 from .lines import CPU_TILE_ELEMENTS, AlongAxes, entry, stored_input
+from .values import Value, below
 
 _CPU_WIDTH = 16
 _CPU_STRIP = 64

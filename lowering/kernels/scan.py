@@ -15,9 +15,10 @@ from ...runtime import expr
 from ...runtime.expr import Dim
 from ...runtime.target import Target
 from .body import Body
-from .builder import KernelBuilder, Value, below
+from .builder import KernelBuilder
 from .generator import GPU_LANES, Job, widest_vector
 from .lines import AlongAxes, Lines, Run
+from .values import Value, below
 
 _CPU_WIDTH = 8
 _CPU_STRIP = 128

@@ -17,8 +17,8 @@ from collections.abc import Callable
 from ...dialects import ocl
 from ...runtime import dtypes, expr
 from ...runtime.expr import Dim
-from .builder import Pointer, Value
 from .multipliers import SMALL_BYTES, indexable
+from .values import Pointer, Value
 
 _BLOCK_BYTES = 8
 _TESTED_TOGETHER = 4

@@ -17,7 +17,7 @@ from ...runtime import dtypes
 from ...runtime.dtypes import DType, f32, u8, u32
 
 if TYPE_CHECKING:
-    from .builder import Value
+    from .values import Value
 
 _FRACTION, _BIAS, _SIGN = 23, 127, 1 << 31
 """Of an f32."""

@@ -12,9 +12,10 @@ from ...runtime import dtypes, expr
 from ...runtime.expr import Dim
 from ...runtime.target import Target
 from ...transforms.split_rows import longest_sorted_run
-from .builder import KernelBuilder, Value
+from .builder import KernelBuilder
 from .generator import Job, require_short_axes, widest_vector
 from .lines import AlongAxes, Lines, entry
+from .values import Value
 
 _WIDTH = 16
 _MOST_INSERTED = 16

@@ -15,10 +15,10 @@ from ...dialects import nn
 from ...runtime import dtypes, expr
 from ...runtime.expr import Dim
 from ...runtime.target import Target
-from .builder import Value, below
 from .generator import Job, require_short_axes
 from .lines import AlongAxes, Lines, Run, entry
 from .sort_cpu import sorts_whole_runs
+from .values import Value, below
 
 _HELD_BITS = 4
 _HELD = 1 << _HELD_BITS

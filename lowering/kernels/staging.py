@@ -11,7 +11,7 @@ from xdsl.ir import BlockArgument, SSAValue
 from ...dialects import nn
 from ...runtime.expr import Dim, Dims
 from .body import Body
-from .builder import Pointer, Value, below
+from .values import Pointer, Value, below
 
 Source = Callable[[Dim, Dim, Dim], tuple[Dims, list[Dim]]]
 """For a step, a row and a column of the tile: the operand's index, and when it is not padding."""

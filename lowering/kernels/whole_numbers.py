@@ -15,7 +15,7 @@ from ...dialects import ocl
 from ...runtime import dtypes
 from ...runtime.dtypes import DType
 from .approximations import ROUNDER, ROUNDER_BITS
-from .builder import Value
+from .values import Value
 
 _BOUND = 1 << 16
 

@@ -20,9 +20,9 @@ from ...runtime.expr import Dim, Dims
 from ...runtime.target import Target
 from ...transforms.implementation import Placement
 from .body import Body
-from .builder import Value, inside
 from .generator import GPU_LANES, Generator, Job
 from .pointwise import finish_strip, sweep
+from .values import Value, inside
 
 _UNROLLED_TAPS = 25
 

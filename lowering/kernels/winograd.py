@@ -23,11 +23,11 @@ from ...runtime.expr import Dim, Dims
 from ...runtime.target import Target
 from ...transforms.implementation import Placement
 from .added_zeros import recomputed
-from .builder import Pointer, Value, below, inside
 from .contraction_cpu import VectorContraction, register_tile, step_cycles, weight_panel
 from .generator import Job
 from .multipliers import Multiplier, plain_multiplier
 from .product import Product
+from .values import Pointer, Value, below, inside
 
 _SETTINGS = ("rows", "vectors", "width", "strips", "panels", "channels")
 _PRIVATE_BYTES = 768 << 10
