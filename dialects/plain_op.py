@@ -22,6 +22,7 @@ from . import syntax
 from .attributes import BlobAttr, PlainAttr, TextsAttr
 
 _ORIGIN = "origin"
+_REMARKS = _ORIGIN, "label", "reason"
 
 
 class PlainOp(IRDLOperation):
@@ -144,18 +145,20 @@ def fingerprint(op: Operation, numbers: dict[SSAValue, int] | None = None) -> Ha
         regions.append((region.block.arg_types, body))
     for result in op.results:
         numbers[result] = len(numbers) + (1 << 32)
-    # By text, because 0.0 == -0.0.
+    # Attributes count too: nn.precision decides how a kernel multiplies.
     properties = tuple(
-        (key, value if isinstance(value, BlobAttr) else _text(value))
-        for key, value in sorted(op.properties.items())
-        if key not in ("label", "reason")
+        (key, _comparable(value))
+        for key, value in sorted((op.attributes | op.properties).items())
+        if key not in _REMARKS
     )
     operands = tuple((numbers[operand], operand.type) for operand in op.operands)
     return op.name, operands, properties, tuple(regions), tuple(op.result_types)
 
 
-def _text(value: Attribute) -> str:
-    return cast(PlainAttr[Any], value).text() if isinstance(value, PlainAttr) else str(value)
+def _comparable(value: Attribute) -> Hashable:
+    """Plain numbers go by their text, because 0.0 == -0.0. xDSL compares the bits of its own."""
+    plain = isinstance(value, PlainAttr) and not isinstance(value, BlobAttr)
+    return cast(PlainAttr[Any], value).text() if plain else cast(Attribute, value)
 
 
 def require(condition: object, message: str) -> None:
