@@ -153,12 +153,7 @@ class _Exporter:
 
     def _needs_aligned_inputs(self, launch: ocl.LaunchOp) -> bool:
         pointers = zip(launch.memory, self._kernels[launch.kernel.data].pointers)
-        users = (
-            u.operation for x, p in pointers if isinstance(x.owner, buf.InputOp) for u in p.uses
-        )
-        return any(
-            not isinstance(op, ocl.LoadOp) or (op.align and op.align.data > 1) for op in users
-        )
+        return any(isinstance(x.owner, buf.InputOp) and ocl.must_be_aligned(p) for x, p in pointers)
 
     def _start_of(self, memory: SSAValue) -> Address:
         root = memory.owner

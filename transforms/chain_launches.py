@@ -36,7 +36,6 @@ _MOST_OPS, _PIECE_OPS = 20_000, 12_000
 """A chain is one function, and a larger one takes long to build. Pieces are built side by side."""
 _MOST_LAUNCHES = 200
 _MOST_PORTS = 32
-_READS = ocl.LoadOp, ocl.CopyAsyncOp, ocl.PrefetchOp
 _STEP_LAUNCHES = 3
 """On a CPU, setting a node's arguments and waking the cores take as long as so many launches."""
 
@@ -186,7 +185,7 @@ class _Access:
 def _accesses(launch: ocl.LaunchOp, kernel: ocl.KernelOp) -> Iterator[_Access]:
     for memory, pointer in zip(launch.memory, kernel.pointers):
         root, size = memory.owner, expr.upper(buf.held(memory).bytes)
-        writes = not all(isinstance(use.operation, _READS) for use in pointer.uses)
+        writes = ocl.is_written(pointer)
         if isinstance(root, buf.AllocOp):
             start = root.offset.data if root.offset else 0
             yield _Access(None, start, start + size, writes)

@@ -23,6 +23,8 @@ from .body import (
     ValueType,
     Vector,
     index_order,
+    is_written,
+    must_be_aligned,
     pointee_of,
     vector_of,
 )
@@ -90,7 +92,9 @@ __all__ = [
     "Vector",
     "VendorOp",
     "index_order",
+    "is_written",
     "kernels",
+    "must_be_aligned",
     "pointee_of",
     "programs",
     "vector_of",

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, cast
 
 from xdsl.dialects.builtin import IndexType
 from xdsl.ir import Attribute, BlockArgument, OpResult, SSAValue, TypeAttribute
@@ -31,13 +31,7 @@ from ...runtime import dtypes, expr
 from ...runtime.dtypes import DType
 from ...runtime.expr import Dim, Dims, Var
 from .. import syntax
-from ..attributes import (
-    DimsAttr,
-    IntAttr,
-    NumberAttr,
-    PlainAttr,
-    TextAttr,
-)
+from ..attributes import DimsAttr, IntAttr, NumberAttr, PlainAttr, TextAttr
 from ..functions import COMPARISONS, FUNCTIONS
 from ..plain_op import PlainOp, require
 
@@ -137,11 +131,20 @@ class BodyOp(PlainOp):
     inputs = var_operand_def()
     at = opt_prop_def(DimsAttr)
     SIGNATURE: ClassVar[tuple[str, int]] = ("", 0)
-    """Its other operands (``p`` pointer, ``v`` value, ``m`` optional mask), and its expressions."""
+    """Its other operands, and the number of its expressions. ``p`` is a pointer, ``r`` one that is
+    only read through, ``v`` a value and ``m`` an optional mask."""
 
     @property
     def expressions(self) -> Dims:
         return self.at.data if self.at else ()
+
+    @property
+    def needs_alignment(self) -> bool:
+        """Whether its addresses must be aligned to more than one element."""
+        return True
+
+    def may_write(self, operand: int) -> bool:
+        return self.SIGNATURE[0][operand : operand + 1] == "p"
 
     def split_operands(self) -> tuple[list[SSAValue], dict[Var, SSAValue]]:
         order, operands = index_order(self.expressions), list(self.operands)
@@ -190,11 +193,21 @@ class BodyOp(PlainOp):
         kinds = "v" * len(data) if kinds == "*" else kinds
         require(len(kinds.rstrip("m")) <= len(data) <= len(kinds), "wrong number of operands")
         for kind, operand in zip(kinds, data):
-            found = pointee_of(operand) if kind == "p" else vector_of(operand)
+            found = pointee_of(operand) if kind in "pr" else vector_of(operand)
             require(kind != "m" or found == Vector(dtypes.boolean), "a mask is one bool")
         for index in indices.values():
             scalar = isinstance(index.type, IndexType) or vector_of(index) == Vector(dtypes.i32)
             require(scalar, "an expression may only use indices and i32 scalars")
+
+
+def is_written(pointer: SSAValue) -> bool:
+    """Whether a kernel may write through a pointer."""
+    return any(cast(BodyOp, use.operation).may_write(use.index) for use in pointer.uses)
+
+
+def must_be_aligned(pointer: SSAValue) -> bool:
+    """Whether a kernel relies on a pointer's being aligned to more than one element."""
+    return any(cast(BodyOp, use.operation).needs_alignment for use in pointer.uses)
 
 
 @irdl_op_definition
@@ -300,7 +313,11 @@ class LoadOp(BodyOp):
     align = opt_prop_def(IntAttr)
     result = result_def(ValueType)
     traits = traits_def(Pure())
-    SIGNATURE: ClassVar[tuple[str, int]] = ("pm", 1)
+    SIGNATURE: ClassVar[tuple[str, int]] = ("rm", 1)
+
+    @property
+    def needs_alignment(self) -> bool:
+        return self.align is not None and self.align.data > 1
 
     def verify_(self) -> None:
         BodyOp.verify_(self)
@@ -343,7 +360,7 @@ class PrefetchOp(BodyOp):
     """A hint that an address, which need not be valid, will be read soon."""
 
     name = "ocl.prefetch"
-    SIGNATURE: ClassVar[tuple[str, int]] = ("p", 1)
+    SIGNATURE: ClassVar[tuple[str, int]] = ("r", 1)
 
 
 @irdl_op_definition

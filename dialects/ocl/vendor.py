@@ -72,7 +72,7 @@ class CopyAsyncOp(VendorOp):
     """Starts to copy 16 bytes, or zeros: ``ocl.copy_async %local, %global, %mask [to, from]``."""
 
     name = "ocl.copy_async"
-    SIGNATURE: ClassVar[tuple[str, int]] = ("ppm", 2)
+    SIGNATURE: ClassVar[tuple[str, int]] = ("prm", 2)
 
 
 @irdl_op_definition
@@ -97,7 +97,7 @@ class LoadMatrixOp(VendorOp):
     name = "ocl.load_matrix"
     transposed = opt_prop_def(IntAttr)
     result = result_def(ValueType)
-    SIGNATURE: ClassVar[tuple[str, int]] = ("p", 1)
+    SIGNATURE: ClassVar[tuple[str, int]] = ("r", 1)
 
 
 @irdl_op_definition
@@ -129,7 +129,7 @@ class GroupMmaOp(VendorOp):
 
     name = "ocl.group_mma"
     columns = prop_def(IntAttr)
-    SIGNATURE: ClassVar[tuple[str, int]] = ("ppp", 3)
+    SIGNATURE: ClassVar[tuple[str, int]] = ("prr", 3)
 
 
 @irdl_op_definition

@@ -76,3 +76,12 @@ def test_a_reader_waits_for_atomic_updates():
         if any(isinstance(op, ocl.AtomicMaxOp) for op in kernel.walk())
     )
     assert any(launch.waits and atomic in launch.waits.data for launch in chain.launches)
+
+
+def test_a_kernel_writes_through_the_pointers_of_its_results_alone():
+    b = clathe.Builder()
+    y = b.input("x", (256, 256), "f16") @ b.input("w", (256, 256), "f16")
+    lowered = clathe.lower(b.finish({"y": y}), to="kernel", target="sm_80")
+    (kernel,) = ocl.kernels(lowered).values()
+    assert any(isinstance(op, ocl.CopyAsyncOp) for op in kernel.walk())
+    assert list(map(ocl.is_written, kernel.pointers)) == [False, False, True]
