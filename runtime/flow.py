@@ -72,7 +72,7 @@ class FlowRequest(Request):
         given = [(port, inputs[port.name]) for port in plan.inputs]
         arrays = [x if is_on_device(x) else as_array(port, x) for port, x in given]
         self._sizes = bind_sizes(plan.inputs, [array.shape for array in arrays])
-        places = [self._binding(*entry) for entry in enumerate(zip(plan.inputs, arrays))]
+        places = [self._binding(slot, array, out) for slot, array in enumerate(arrays)]
         uploads = self._upload(arrays, places)
         states = [(self.executable.memory("state", n), 0) for n in range(len(plan.state))]
         tensors = zip((*places, *states), (*arrays, *plan.state.values()))
@@ -88,10 +88,9 @@ class FlowRequest(Request):
         results = self._results(out, any(map(is_on_device, arrays)))
         if out:
             self._require_separate([*arrays, *results])
-        for slot, (port, result, tensor) in enumerate(zip(plan.outputs, results, outputs)):
+        for slot, (result, tensor) in enumerate(zip(results, outputs), len(arrays)):
             if is_on_device(result) and tensor.size:
-                place = self._binding(len(arrays) + slot, (port, result))
-                result.add_event(self._copy(tensor, place))
+                result.add_event(self._copy(tensor, self._binding(slot, result, out)))
             elif tensor.size:
                 self._read(tensor, result)
         self._assign(states, made[len(outputs) :])

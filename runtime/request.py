@@ -18,10 +18,11 @@ from .borrowing import LEAST_BYTES, Borrowed
 from .dtypes import raw_bytes
 from .executable import Binding, Executable
 from .plan import ALIGNMENT, Node
-from .signature import Port, as_array, bind_sizes, require_large_enough
+from .signature import as_array, bind_sizes, require_large_enough
 from .uploads import Uploader
 
 Watcher: TypeAlias = Callable[[Node, list[cl.Event]], None]
+_NOTHING: Mapping[int, Binding] = {}
 
 
 def is_on_device(value: object) -> bool:
@@ -54,6 +55,8 @@ class Request:
         self.executable, self._queue = executable, executable.queue
         self._context = self._queue.context
         self._plan = executable.plan
+        self._ports = (*self._plan.inputs, *self._plan.outputs)
+        """An array's slot is its position here."""
         self._staging: dict[int, cl.Buffer] = {}
         self._pool = cl_tools.MemoryPool(cl_tools.ImmediateAllocator(self._queue))
         # Results keep the pool alive, and it should keep no more than them.
@@ -87,46 +90,27 @@ class Request:
         # Where shapes change, as a cache's do, the next run is unlikely to repeat this one.
         self._may_repeat = self._shapes in (None, shapes)
         if shapes != self._shapes:
-            sizes = bind_sizes(plan.inputs, shapes)
-            require_large_enough(plan.shrinking, sizes)
-            self._sizes = sizes
-            self._output_shapes = [port.shape_at(self._sizes) for port in plan.outputs]
-            self._shapes = shapes
-            extents = zip((*plan.inputs, *plan.outputs), (*shapes, *self._output_shapes))
-            large = any(math.prod(shape) * port.type.size >= LEAST_BYTES for port, shape in extents)
-            self._borrows = large and not plan.flow and bool(queue.device.type & cl.device_type.CPU)
+            self._resize(shapes)
         if self._borrows and not on_device and not out:
-            return self._run_in_place(arrays, enqueue)
-        results = self._results(out, on_device)
-        ports = (*plan.inputs, *plan.outputs)
-        bindings = [
-            self._binding(slot, (port, array), is_own=slot >= len(arrays) and port.name not in out)
-            for slot, (port, array) in enumerate(zip(ports, (*arrays, *results)))
-        ]
-        if out:
-            self._require_separate([*arrays, *results])
-        # Held until the launches are enqueued, since dropping one waits for its copy.
-        _uploads = self._upload(arrays, bindings)
-        self.executable.bind(bindings, self._sizes)
-        return self._finish(arrays, results, bindings, (enqueue or self.executable.enqueue)())
-
-    def _run_in_place(
-        self, arrays: Sequence[Any], enqueue: Callable[[], cl.Event | None] | None
-    ) -> dict[str, Any]:
-        plan, borrowed = self._plan, Borrowed(self._queue)
-        for slot, array in enumerate(arrays):
-            borrowed.offer_input(slot, array, not plan.aligned_inputs)
-        outputs = enumerate(zip(plan.outputs, self._output_shapes), len(arrays))
-        results = [borrowed.new_output(slot, shape, port.dtype) for slot, (port, shape) in outputs]
-        entries = enumerate(zip((*plan.inputs, *plan.outputs), (*arrays, *results)))
-        bindings = [borrowed.bindings.get(slot) or self._binding(slot, x) for slot, x in entries]
+            borrowed = Borrowed(queue)
+            results, in_place = self._lend(arrays, borrowed), borrowed.bindings
+        else:
+            borrowed, results, in_place = None, self._results(out, on_device), _NOTHING
         try:
-            _uploads = self._upload(arrays, bindings, borrowed.bindings)
+            bindings = [
+                in_place[slot] if slot in in_place else self._binding(slot, array, out)
+                for slot, array in enumerate((*arrays, *results))
+            ]
+            if out:
+                self._require_separate([*arrays, *results])
+            # Held until the launches are enqueued, since dropping one waits for its copy.
+            _uploads = self._upload(arrays, bindings, in_place)
             self.executable.bind(bindings, self._sizes)
             last = (enqueue or self.executable.enqueue)()
-            return self._finish(arrays, results, bindings, last, borrowed.bindings)
+            return self._finish(arrays, results, bindings, last, in_place)
         finally:
-            borrowed.give_back()
+            if borrowed:
+                borrowed.give_back()
 
     def trace(
         self, inputs: Mapping[str, Any], after: Watcher, queue: cl.CommandQueue
@@ -139,6 +123,23 @@ class Request:
             queue.finish()
 
         return self.run(inputs, {}, enqueue)
+
+    def _resize(self, shapes: list[tuple[int, ...]]) -> None:
+        plan = self._plan
+        sizes = bind_sizes(plan.inputs, shapes)
+        require_large_enough(plan.shrinking, sizes)
+        self._output_shapes = [port.shape_at(sizes) for port in plan.outputs]
+        self._shapes, self._sizes = shapes, sizes
+        extents = zip(self._ports, (*shapes, *self._output_shapes))
+        large = any(math.prod(shape) * port.type.size >= LEAST_BYTES for port, shape in extents)
+        self._borrows = large and bool(self._queue.device.type & cl.device_type.CPU)
+
+    def _lend(self, arrays: Sequence[Any], borrowed: Borrowed) -> list[Any]:
+        """Offers the inputs to be read where they are, and gives results to be written so."""
+        for slot, array in enumerate(arrays):
+            borrowed.offer_input(slot, array, not self._plan.aligned_inputs)
+        outputs = enumerate(zip(self._plan.outputs, self._output_shapes), len(arrays))
+        return [borrowed.new_output(slot, shape, port.dtype) for slot, (port, shape) in outputs]
 
     def _upload(
         self, arrays: Sequence[Any], bindings: Sequence[Binding], in_place: Container[int] = ()
@@ -160,8 +161,8 @@ class Request:
         plan, queue = self._plan, self._queue
         if self._may_repeat and arrays and all(map(is_on_device, arrays)):
             spares = self._results({}, on_device=True)
-            entries = enumerate(zip(plan.outputs, spares), len(arrays))
-            following = [*bindings[: len(arrays)], *(self._binding(*entry) for entry in entries)]
+            places = (self._binding(slot, x, ()) for slot, x in enumerate(spares, len(arrays)))
+            following = [*bindings[: len(arrays)], *places]
             self.executable.bind(following, self._sizes)
             self._repeat = _Repeat(list(map(weakref.ref, arrays)), spares, following)
         for slot, result in enumerate(results, len(arrays)):
@@ -194,14 +195,15 @@ class Request:
             results.append(result)
         return results
 
-    def _binding(self, slot: int, entry: tuple[Port, Any], is_own: bool = False) -> Binding:
-        port, array = entry
+    def _binding(self, slot: int, array: Any, out: Container[str]) -> Binding:
+        """Inputs, and the outputs that ``out`` names, are the caller's and so are checked."""
+        port = self._ports[slot]
         if not is_on_device(array) or not array.size:
             size = math.prod(array.shape) * port.type.size
             if slot not in self._staging or self._staging[slot].size < size:
                 self._staging[slot] = self.executable.allocate(size)
             return self._staging[slot], 0
-        if is_own:
+        if slot >= len(self._plan.inputs) and port.name not in out:
             return array.base_data, array.offset
         if array.context != self._context:
             raise Error(f"{port.name!r} belongs to another context than Model.queue")
@@ -218,7 +220,7 @@ class Request:
 
     def _require_separate(self, arrays: Sequence[Any]) -> None:
         """Host inputs are copied before anything is written, so an output may be one of them."""
-        ports, inputs = (*self._plan.inputs, *self._plan.outputs), len(self._plan.inputs)
+        ports, inputs = self._ports, len(self._plan.inputs)
         spans = list(map(_span, arrays))
         for written in range(inputs, len(arrays)):
             memory, start, end = spans[written]
