@@ -8,7 +8,7 @@ import os
 import statistics
 from collections.abc import Callable, Generator, Mapping, MutableMapping
 from concurrent.futures import Future
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, Self
@@ -126,7 +126,7 @@ class Model:
     ) -> dict[str, Any]:
         """Run, and call ``after`` as each node has been enqueued. State stays as it was."""
         with lifetimes.using_drivers(), (pool := self._pool_for(inputs)).turn:
-            state = State(pool.executable.plan.state, partial(nullcontext, pool.executable))
+            state = State.of(pool.executable)
             saved = dict(state)
             try:
                 return pool.first.trace(inputs, after, queue or self.queue)
@@ -234,7 +234,7 @@ class Model:
     def _whole_state(self) -> Generator[State]:
         """No run comes between its entries."""
         with self._exclusive() as executable:
-            yield State(self._initial_state, partial(nullcontext, executable))
+            yield State.of(executable)
 
     def _latest_pool(self) -> Pool:
         pool = self._latest

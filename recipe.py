@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
@@ -166,9 +165,7 @@ class _Maker:
         if not executable.plan.state:
             return Pool(executable)
         if self.stateful is None:
-            State(executable.plan.state, partial(nullcontext, executable)).update(
-                self.waiting_state
-            )
+            State.of(executable).update(self.waiting_state)
             self.stateful, self.waiting_state = Pool(executable), {}
             return self.stateful
         pool = Pool(executable.with_state_of(self.stateful.executable))

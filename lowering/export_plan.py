@@ -25,7 +25,7 @@ from .export_flow import export_flow
 from .opencl.chains import counter_bytes
 from .opencl.printer import print_kernels
 
-_KERNELS_IN_A_PROGRAM = 4
+KERNELS_IN_A_PROGRAM = 4
 _MOST_PROGRAMS = 16
 _REGIONS: dict[type, Region] = {
     buf.InputOp: "input",
@@ -61,7 +61,7 @@ def export_plan(module: ModuleOp, sm: int, chains: bool = True, cores: int | Non
         raise Error(f"a module must hold exactly one graph or program, not {len(programs)}")
     used = {launch.kernel for node in plan.nodes for launch in node.launches}
     bodies = [kernel for key, kernel in kernels.items() if key in used]
-    count = min(math.ceil(len(bodies) / _KERNELS_IN_A_PROGRAM), _MOST_PROGRAMS)
+    count = min(math.ceil(len(bodies) / KERNELS_IN_A_PROGRAM), _MOST_PROGRAMS)
     sources = [print_kernels(bodies[first::count], sm, bool(cores)) for first in range(count)]
     return replace(plan, programs=[*chained.sources(), *sources], cores=cores)
 

@@ -11,19 +11,18 @@ from xdsl.ir import SSAValue
 
 from ..dialects import nn, ocl
 from ..errors import UnsupportedError
-from ..runtime.builders import Builders, builders, builds_one_at_a_time
+from ..runtime.builders import Builders, builders
 from ..runtime.devices import describe, runs_chains
 from ..runtime.dtypes import f64
 from ..runtime.executable import Executable
 from ..runtime.instructions import unreachable
 from ..runtime.plan import Plan
-from ..runtime.programs import BuildError
+from ..runtime.programs import BuildError, note_built
 from ..runtime.target import Target
 from . import pipeline, tuned
+from .early_builders import start_builders
 from .export_plan import export_plan
 from .options import Options
-
-_PRODUCTS_FOR_A_BUILDER = 10
 
 
 def vendor_level(module: ModuleOp, device: cl.Device | None) -> int:
@@ -58,26 +57,21 @@ def _load_module(
     device, native = queue.device, describe(queue.device)
     targets = list(_fallbacks(options.target or native.with_cores(options.threads or native.units)))
     refusals: list[str] = []
+    labels: list[str | None] = []
     for chosen in targets[-1:] if "vendor" in options.disable else targets:
         module = build()
-        if builds_one_at_a_time(device):
-            products = sum(isinstance(op, nn.ProductOp) for op in module.walk())
-            processes.start(products // _PRODUCTS_FOR_A_BUILDER)
-        decided = pipeline.stage_of(module) not in ("import", "graph") or (
-            options.target is None
-            and pipeline.stage_of(module) == "graph"
-            and "nn.target" in module.attributes
-        )
-        pipeline.configure(module, None if decided else chosen, options.precision, options.disable)
+        is_own = options.target is None and not pipeline.keeps_target(module)
+        is_open = pipeline.is_undecided(module) if options.target else is_own
+        pipeline.configure(module, chosen if is_open else None, options.precision, options.disable)
+        labels.append(start_builders(processes, module, device, options.threads))
         is_tuned = tuned.lower_for_device(module, device)
         plan = plan_for(module, device, options.threads, chosen)
-        is_own = options.target is None and not decided
         if is_own and chosen is not targets[-1] and (names := unreachable(device, plan.programs)):
             refusals.append(f"the driver cannot reach the CPU's instruction for {names[0]}")
             continue
         summary = {**plan.summary, "device": device.name.strip(), "fallbacks": refusals}
         try:
-            return Executable(replace(plan, summary=summary), queue)
+            executable = Executable(replace(plan, summary=summary), queue)
         except BuildError as error:
             if is_tuned:
                 untuned = replace(options, disable=(*options.disable, "tuning"))
@@ -86,6 +80,10 @@ def _load_module(
                 raise
             vendor = f"sm_{chosen.sm}" if chosen.sm else "the CPU"
             refusals.append(f"the instructions of {vendor} were left out: {error}")
+        else:
+            for label in filter(None, labels):
+                note_built(device, label, plan.programs)
+            return executable
     raise AssertionError("the last target either loads or raises")
 
 

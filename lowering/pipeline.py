@@ -63,9 +63,20 @@ def passes_between(module: ModuleOp, to: str) -> list[ModulePass]:
     return [PASSES[name]()() for name in names]
 
 
+def is_undecided(module: ModuleOp) -> bool:
+    """Whether its target and precision can still change."""
+    return stage_of(module) in ("import", "graph")
+
+
 def require_undecided(module: ModuleOp, what: str) -> None:
-    if (stage := stage_of(module)) not in ("import", "graph"):
-        raise Error(f"{what} cannot change any more: the module is at the {stage} stage")
+    if not is_undecided(module):
+        raise Error(f"{what} cannot change any more: the module is at the {stage_of(module)} stage")
+
+
+def keeps_target(module: ModuleOp) -> bool:
+    """Whether it was lowered for a target, which then holds on any device."""
+    stage = stage_of(module)
+    return "nn.target" in module.attributes if stage == "graph" else stage != "import"
 
 
 def target_for(module: ModuleOp) -> Target:
@@ -85,13 +96,13 @@ def configure(
     if features := disabled.union(checked_features(disable)) - {"cache"}:
         module.attributes["nn.disable"] = TextsAttr(tuple(sorted(features)))
     if target is not None:
-        portable = "vendor" in features and stage_of(module) in ("import", "graph")
+        portable = "vendor" in features and is_undecided(module)
         module.attributes["nn.target"] = TargetAttr(target.portable if portable else target)
 
 
 def lower_module(module: ModuleOp, to: str) -> None:
     context, passes = new_context(), passes_between(module, to)
-    if passes and stage_of(module) in ("import", "graph"):
+    if passes and is_undecided(module):
         module.attributes["nn.target"] = TargetAttr(target_for(module))
     added = {kind for extension in in_use() for kind in extension.pass_types}
     with diagnostics(), _without_collection():

@@ -7,13 +7,13 @@ import sys
 import pyopencl as cl
 
 from .programs import from_binary, from_source
+from .workers import worker_arguments
 
 if __name__ == "__main__":
     # What a driver prints must not get between the binaries.
     results = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    platforms = (platform for platform in cl.get_platforms() if platform.name == sys.argv[1])
-    device = next(d for each in platforms for d in each.get_devices() if d.name == sys.argv[2])
+    device, _ = worker_arguments()
     context = cl.Context([device])
     while True:
         _, binary = from_source(context, device, pickle.load(sys.stdin.buffer))

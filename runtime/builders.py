@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import pickle
 import subprocess
-import sys
 from collections.abc import Generator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from queue import Empty, LifoQueue
 
 import pyopencl as cl
+
+from .workers import worker_command
 
 MOST_BUILDERS = min(os.cpu_count() or 1, 16)
 
@@ -24,8 +25,7 @@ def builds_one_at_a_time(device: cl.Device) -> bool:
 
 class Builders:
     def __init__(self, device: cl.Device) -> None:
-        worker = f"{__package__}.build_worker"
-        self._command = [sys.executable, "-P", "-m", worker, device.platform.name, device.name]
+        self._device = device
         self._idle: LifoQueue[subprocess.Popen[bytes]] = LifoQueue()
         self._all: list[subprocess.Popen[bytes]] = []
 
@@ -60,12 +60,8 @@ class Builders:
                 waiting.enter_context(process).kill()
 
     def _new(self) -> subprocess.Popen[bytes]:
-        if getattr(sys, "frozen", False):
-            raise OSError("the executable of a frozen application is not Python")
-        pipe = subprocess.PIPE
-        process = subprocess.Popen(
-            self._command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL
-        )
+        command, pipe = worker_command("build_worker", self._device), subprocess.PIPE
+        process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
         self._all.append(process)
         return process
 

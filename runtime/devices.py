@@ -149,6 +149,11 @@ def _context(device: Device) -> cl.Context:
     return context
 
 
+def driver_of(device: cl.Device) -> tuple[str, ...]:
+    """What a binary depends on, other than its source and options."""
+    return device.platform.version, device.name, device.version, device.driver_version
+
+
 def runs_chains(device: cl.Device) -> bool:
     """On PoCL 3.1, a kernel that chains several nodes corrupts the heap."""
     return "pocl" not in device.platform.version.lower()

@@ -9,7 +9,7 @@ import pyopencl as cl
 from blake3 import blake3
 
 from . import extensions
-from .devices import describe
+from .devices import describe, driver_of
 
 _CODE = ("*.py", *(f"{name}/**/*.py" for name in ("dialects", "lowering", "runtime", "transforms")))
 
@@ -30,5 +30,4 @@ def _code() -> str:
 
 def identity(device: cl.Device) -> str:
     """Of clathe's code, its extensions, the device and its driver."""
-    driver = device.platform.version, device.name, device.version, device.driver_version
-    return digest_of(_code(), extensions.marks(), driver, describe(device))
+    return digest_of(_code(), extensions.marks(), driver_of(device), describe(device))

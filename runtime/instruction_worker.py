@@ -8,6 +8,7 @@ import pyopencl as cl
 
 from .dtypes import Array, bf16
 from .programs import from_source
+from .workers import worker_arguments
 
 _KERNEL = """
 static inline __attribute__((always_inline)) {sums} instruction({sums} c, int{n} a, int{n} b) {{
@@ -31,10 +32,8 @@ def expected(name: str, c: Array, a: Array, b: Array) -> Array:
 
 
 if __name__ == "__main__":
-    platform, wanted, name, lanes, folder = sys.argv[1:]
+    device, (name, lanes, folder) = worker_arguments()
     os.chdir(folder)
-    devices = (d for p in cl.get_platforms() if p.name == platform for d in p.get_devices())
-    device = next(device for device in devices if device.name == wanted)
     context = cl.Context([device])
     queue = cl.CommandQueue(context)
     words = np.random.default_rng(0).integers(-(2**31), 2**31, (3, int(lanes)), np.int32)

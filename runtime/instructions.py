@@ -12,7 +12,6 @@ import contextlib
 import hashlib
 import re
 import subprocess
-import sys
 import tempfile
 import threading
 from collections.abc import Iterable
@@ -22,6 +21,7 @@ from pathlib import Path
 import pyopencl as cl
 
 from .cache import cache_folder, replacing
+from .workers import worker_command
 
 _USE = re.compile(r"#ifdef NATIVE_(pairs|quads|bytes|bf16)_(4|8|16)\b")
 _FLAGS = {
@@ -129,12 +129,11 @@ def works(device: cl.Device, instruction: str, lanes: int, spelling: str) -> boo
     with contextlib.suppress(OSError):
         if (stored := path.read_bytes()) in (b"yes", b"no"):
             return stored == b"yes"
-    worker = [sys.executable, "-P", "-m", f"{__package__}.instruction_worker"]
     try:
         # A core dump goes with the folder.
         with tempfile.TemporaryDirectory() as folder:
             done = subprocess.run(
-                [*worker, *driver[:2], instruction, str(lanes), folder],
+                worker_command("instruction_worker", device, instruction, str(lanes), folder),
                 input=spelling.encode(),
                 capture_output=True,
                 timeout=_PROBE_SECONDS,

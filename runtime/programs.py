@@ -16,6 +16,7 @@ import pyopencl as cl
 from ..errors import Error
 from .builders import MOST_BUILDERS, Builders, builders, builds_one_at_a_time
 from .cache import cache_folder, note_use, storing
+from .devices import driver_of
 from .instructions import with_instructions
 from .lifetimes import side_by_side
 from .plan import EARLY_EXIT, LATE_PTX
@@ -70,17 +71,19 @@ def build_all(
     sources: Sequence[str],
     meanwhile: Callable[[], None] = lambda: None,
 ) -> list[cl.Program]:
-    large = sum(len(s) for s in sources if not isinstance(s, Prebuilt)) > _WORTH_PROCESSES
+    known = {source: _known_binary(device, source) for source in sources}
+    missing = [source for source in known if not known[source]]
+    large = sum(map(len, missing)) > _WORTH_PROCESSES
     # Oclgrind's compiler is not thread-safe.
     simulated = "Oclgrind" in device.platform.name
     with _quiet, builders(device) as processes:
         serial = builds_one_at_a_time(device)
-        apart = serial and len(sources) > 1 and (large or processes.started)
-        longest_first = sorted(sources, key=len, reverse=True)
+        apart = serial and len(missing) > 1 and (large or processes.started)
+        longest_first = sorted(known, key=len, reverse=True)
 
         def build(source: str) -> cl.Program:
             try:
-                return _build(context, device, source, processes if apart else None)
+                return _build(context, device, source, known[source], processes if apart else None)
             except cl.Error as error:
                 raise BuildError(f"{device.name} cannot build the kernels: {error}") from error
 
@@ -125,10 +128,28 @@ def binary_of(context: cl.Context, device: cl.Device, source: str) -> bytes:
     return _known_binary(device, source) or from_source(context, device, source)[1]
 
 
+def note_built(device: cl.Device, label: str, sources: Sequence[str]) -> None:
+    """Lets ``are_built`` answer for these sources before they have been written again."""
+    with contextlib.suppress(OSError), storing("kernels", _note(device, label)) as stream:
+        stream.write(" ".join(_entry(device, source) for source in sources).encode())
+
+
+def are_built(device: cl.Device, label: str) -> bool:
+    """Whether the cache still has all programs that were last noted under the label."""
+    folder = cache_folder("kernels")
+    with contextlib.suppress(OSError, ValueError):
+        entries = (folder / _note(device, label)).read_text("ascii").split()
+        return all((folder / entry).is_file() for entry in entries)
+    return False
+
+
+def _note(device: cl.Device, label: str) -> str:
+    return f"{hashlib.sha256(ascii((label, driver_of(device))).encode()).hexdigest()}.programs"
+
+
 def _entry(device: cl.Device, source: str) -> str:
-    driver = (device.platform.version, device.name, device.version, device.driver_version)
     source = with_instructions(device, source)
-    identity = source, _options(device), driver, device.native_vector_width_float
+    identity = source, _options(device), driver_of(device), device.native_vector_width_float
     return hashlib.sha256(repr(identity).encode()).hexdigest()
 
 
@@ -145,11 +166,15 @@ def _known_binary(device: cl.Device, source: str) -> bytes | None:
 
 
 def _build(
-    context: cl.Context, device: cl.Device, source: str, processes: Builders | None
+    context: cl.Context,
+    device: cl.Device,
+    source: str,
+    known: bytes | None,
+    processes: Builders | None,
 ) -> cl.Program:
     with contextlib.suppress(cl.Error):
-        if binary := _known_binary(device, source):
-            return from_binary(context, device, binary)
+        if known:
+            return from_binary(context, device, known)
     if processes and (binary := processes.build(source)):
         program = from_binary(context, device, binary)
     else:

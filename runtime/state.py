@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 
 import numpy as np
 import pyopencl as cl
@@ -21,6 +22,11 @@ class State(MutableMapping[str, Array]):
         exclusive: Callable[[], AbstractContextManager[Executable]],
     ) -> None:
         self._initial, self._exclusive = initial, exclusive
+
+    @staticmethod
+    def of(executable: Executable) -> State:
+        """For a caller who has the executable to itself."""
+        return State(executable.plan.state, partial(nullcontext, executable))
 
     def __getitem__(self, name: str) -> Array:
         value = np.empty(self._initial[name].shape, self._initial[name].dtype)

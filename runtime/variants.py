@@ -99,10 +99,6 @@ class Variants(Generic[T]):
         with self._lock:
             return list(self._last_used)
 
-    def clear(self) -> None:
-        with self._lock:
-            self._last_used, self._taking = {}, None
-
     def _find(self, demand: Demand) -> Variant[T] | None:
         shapes = demand.shapes
         with self._lock:

@@ -23,7 +23,7 @@ from ..errors import Error
 from ..lowering import pipeline
 from ..lowering.extensions import in_use, use
 from ..lowering.image_steps import checked_preprocess
-from ..lowering.options import resolve_target
+from ..lowering.options import FEATURES, resolve_target
 from ..lowering.preprocessing import preprocessed
 from ..lowering.sources import ModuleSource, open_source, parse_shapes
 from ..lowering.stages import PASSES, STAGES
@@ -72,7 +72,7 @@ class ClatheOpt(xDSLOptMain):
             ("--result", "NAME", "a value to return in place of the outputs"),
             ("--preprocess", "[INPUT.]STEP=VALUE", "take images: resize=linear, scale=255"),
             ("--extension", "FILE", "a .py file or a module that defines EXTENSION"),
-            ("--disable", "FEATURE", ", ".join(pipeline.FEATURES)),
+            ("--disable", "FEATURE", ", ".join(FEATURES)),
         ):
             group.add_argument(flag, action="append", default=[], metavar=metavar, help=description)
 
@@ -131,7 +131,7 @@ class ClatheOpt(xDSLOptMain):
             super().apply_passes(prog)
             if args.compile_to:
                 passes = tuple(pipeline.passes_between(prog, args.compile_to))
-                if passes and pipeline.stage_of(prog) in ("import", "graph"):
+                if passes and pipeline.is_undecided(prog):
                     pipeline.configure(prog, pipeline.target_for(prog), None, ())
                 PassPipeline(passes, self.pipeline.callback).apply(self.ctx, prog)
 

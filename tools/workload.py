@@ -17,7 +17,7 @@ from ..errors import Error
 from ..lowering import tuned
 from ..lowering.image_steps import checked_preprocess
 from ..lowering.options import Options as CompileOptions
-from ..lowering.pipeline import stage_of
+from ..lowering.pipeline import keeps_target, stage_of
 from ..lowering.preprocessing import example_sizes, preprocessed
 from ..lowering.sources import ModuleSource, open_source, parse_shapes
 from ..runtime import devices
@@ -101,10 +101,7 @@ class Workload:
     def lower(self, to: str, for_device: bool = True) -> ModuleOp:
         """A new module, compiled for the device unless its target is given or already decided."""
         options, target = self.options, self.options.compile_for
-        stage = stage_of(self.module)
-        undecided = stage == "import" or (
-            stage == "graph" and "nn.target" not in self.module.attributes
-        )
+        stage, undecided = stage_of(self.module), not keeps_target(self.module)
         if target is None and undecided and (for_device or options.device != "auto"):
             target = devices.select(options.device)
         disable = parse_features(options.disable)

@@ -1,11 +1,16 @@
 """Programs that other processes build."""
 
+import subprocess
 import sys
+from itertools import pairwise
 
+import clathe
+import numpy as np
 import pyopencl as cl
-from clathe.runtime import devices
-from clathe.runtime.builders import builders
-from clathe.runtime.programs import from_binary
+import pytest
+from clathe.runtime import devices, instructions
+from clathe.runtime.builders import Builders, builders
+from clathe.runtime.programs import build_all, from_binary
 
 SOURCE = "kernel void {}(global int *p) {{ p[0] = 7; }}"
 
@@ -27,3 +32,58 @@ def test_a_frozen_application_starts_none(device, monkeypatch):
     with builders(devices.select(device).handle) as processes:
         processes.start(2)
         assert not processes.started and processes.build(SOURCE.format("k")) is None
+
+
+def test_a_frozen_application_probes_no_instruction(device, monkeypatch):
+    monkeypatch.setattr(sys, "frozen", True, raising=False)
+    monkeypatch.setattr(subprocess, "run", lambda *_, **__: pytest.fail("it started itself"))
+    assert not instructions.works(devices.select(device).handle, "pairs", 8, "// a new spelling")
+
+
+@pytest.fixture
+def starts(tmp_path, monkeypatch):
+    """The attempts to start a process, which all fail, with an empty cache on any driver."""
+    attempts = []
+
+    def refuse(_):
+        attempts.append("start")
+        raise OSError
+
+    monkeypatch.setenv("CLATHE_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(Builders, "_new", refuse)
+    for module in ("lowering.early_builders", "runtime.programs"):
+        monkeypatch.setattr(f"clathe.{module}.builds_one_at_a_time", lambda _: True)
+    return attempts
+
+
+def layers(widths, seed=0):
+    b, rng = clathe.Builder(), np.random.default_rng(seed)
+    x = b.input("x", (1, widths[0]))
+    for shape in pairwise(widths):
+        x = b.relu(x @ rng.standard_normal(shape, np.float32))
+    return b.finish({"y": x})
+
+
+def test_they_start_early_only_for_programs_that_the_cache_lacks(starts, device, tmp_path):
+    widths = [16, 24, 32, 40, 48] * 2 + [16]
+    clathe.compile(layers(widths), device=device)
+    assert len(starts) == 1
+    clathe.compile(layers(widths, seed=1), device=device)
+    assert len(starts) == 1
+    next(path for path in (tmp_path / "kernels").iterdir() if not path.suffix).unlink()
+    clathe.compile(layers(widths), device=device)
+    assert len(starts) == 2
+
+
+def test_none_starts_for_equal_products(starts, device):
+    assert len(clathe.compile(layers([16] * 21), device=device).executable.plan.programs) == 1
+    assert not starts
+
+
+def test_none_starts_for_one_missing_program(starts, device):
+    queue = devices.new_queue(device)
+    sources = [f"{SOURCE.format(name)} // {'long ' * 20_000}" for name in "abc"]
+    build_all(queue.context, queue.device, sources[:2])
+    assert len(starts) == 2
+    build_all(queue.context, queue.device, sources)
+    assert len(starts) == 2
