@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -104,3 +104,41 @@ def first_departure(
             suspects.update(value.reads)
             first = first if closest is None else (value, closest)
     return first
+
+
+@dataclass(frozen=True)
+class Fault:
+    node: str
+    kind: str
+    original_names: tuple[str, ...]
+    cause: str
+    difference: Difference
+
+
+@dataclass
+class Run:
+    values: list[Value] = field(default_factory=list[Value])
+    results: dict[str, Array] = field(default_factory=dict[str, Array])
+    """The outputs and the new state."""
+    makers: dict[str, list[Value]] = field(default_factory=dict[str, list[Value]])
+
+    def differences(self, reference: Run) -> dict[str, Difference]:
+        shared = (name for name in reference.results if name in self.results)
+        return {name: compare(self.results[name], reference.results[name]) for name in shared}
+
+    def fault(self, reference: Run, before: Run, tolerance: float, cause: str) -> Fault | None:
+        """If the results are wrong, the node at which this run left the one ``before`` it."""
+        wrong = {n: d for n, d in self.differences(reference).items() if d.exceeds(tolerance)}
+        if not wrong:
+            return None
+        makers = [value for name in wrong for value in self.makers.get(name, ())]
+        if found := first_departure(self.values, makers, before.values, tolerance):
+            value, difference = found
+            return Fault(value.node, value.kind, value.original_names, cause, difference)
+        name, difference = next(iter(wrong.items()))
+        return Fault(name, "output", makers[-1].original_names if makers else (), cause, difference)
+
+
+def state_name(key: str) -> str:
+    """Among the results of a run."""
+    return f"state {key!r}"
