@@ -78,7 +78,14 @@ def test_detect_motion(device):
     assert [float(line.split()[-1]) for line in lines.splitlines()] == [64, 0, 16, 128]
 
 
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
 def test_links_between_pages_lead_somewhere():
     for page in (*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md")):
-        for link in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text()):
-            assert (page.parent / link).exists(), (page.name, link)
+        for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text("utf-8")):
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, file)
+            assert not anchor or anchor in anchors_of(target), (page.name, file, anchor)
