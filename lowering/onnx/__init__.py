@@ -1,6 +1,7 @@
 """Imports ONNX models. Each family of operators registers its converters when it is imported."""
 
-from . import (
+# pyright: reportUnusedImport=false
+from . import (  # noqa: F401
     activations,
     arithmetic,
     attention,
@@ -25,21 +26,5 @@ from . import (
     windows,
 )
 from .model import OnnxModel, read_model
-
-FAMILIES = (
-    *(activations, arithmetic, attention, flow, indexing, linear, norms, optimisers),
-    *(
-        microsoft,
-        quantisation,
-        recurrent,
-        reductions,
-        resizing,
-        sampling,
-        sequences,
-        shapes,
-        windows,
-    ),
-    *(classical, fused_attention, fused_layers, randomness, signals),
-)
 
 __all__ = ["OnnxModel", "read_model"]

@@ -1,6 +1,7 @@
 """Imports OpenVINO IR. Each family of operators registers its converters when it is imported."""
 
-from . import (
+# pyright: reportUnusedImport=false
+from . import (  # noqa: F401
     activations,
     decoding,
     detection,
@@ -25,30 +26,5 @@ from . import (
     windows,
 )
 from .model import OpenVinoModel
-
-FAMILIES = (
-    activations,
-    decoding,
-    detection,
-    elementwise,
-    embeddings,
-    flow,
-    fourier,
-    images,
-    indexing,
-    linear,
-    norms,
-    priors,
-    quantisation,
-    recurrent,
-    reductions,
-    regions,
-    sampling,
-    selection,
-    shapes,
-    slicing,
-    state,
-    windows,
-)
 
 __all__ = ["OpenVinoModel"]
