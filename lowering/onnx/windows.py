@@ -6,9 +6,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from ...dialects import nn
 from ...dialects.builder import Tensor
 from ...dialects.layers import Builder
-from ...errors import Error
+from ...errors import Error, UnsupportedError
 from ...runtime import expr
 from ...runtime.expr import Dim
 from ..operators.windows import cropping, halves, same_padding, summed_columns, transposed_extents
@@ -58,7 +59,23 @@ def _pool(b: Builder, node: Node, x: Tensor, kind: str) -> Tensor:
 
 @converts("AveragePool")
 def average_pool(b: Builder, node: Node) -> Tensor:
-    return _pool(b, node, node[0], "padded_mean" if node.get("count_include_pad") else "mean")
+    counts_padding = node.get("count_include_pad")
+    y = _pool(b, node, node[0], "padded_mean" if counts_padding else "mean")
+    axes = zip(node.get("kernel_shape"), node.get("dilations", ()))
+    if counts_padding and any(size > 1 and step > 1 for size, step in axes) and _overhangs(y):
+        raise UnsupportedError(
+            "with ceil_mode, its last dilated window can reach past the padding, and the "
+            "standard's own test and ONNX Runtime divide such windows differently; to say which "
+            "is meant, give end pads that hold the whole window, or set count_include_pad=0"
+        )
+    return y
+
+
+def _overhangs(pooled: Tensor) -> bool:
+    """Whether a last window can reach past the padding."""
+    op = pooled.value.owner
+    assert isinstance(op, nn.PoolOp)
+    return op.overhang is not None and any(expr.upper(extra) > 0 for extra in op.overhang.data)
 
 
 @converts("MaxPool")

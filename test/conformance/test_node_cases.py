@@ -18,7 +18,7 @@ from device_checks import dirty_arena, options_for
 from onnx import TensorProto, numpy_helper
 from onnx.backend.test import BackendTest
 from onnx.backend.test.loader import load_model_tests
-from onnx_cases import interpret, onnx_runtime
+from onnx_cases import interpret
 
 
 def listed(file):
@@ -27,8 +27,8 @@ def listed(file):
     return dict(line.partition(" ")[::2] for line in lines if line and not line.startswith("#"))
 
 
-LISTS = [listed(f"{name}.txt") for name in ("unsupported", "rounding", "random", "disputed")]
-UNSUPPORTED, ROUNDING, RANDOM, DISPUTED = LISTS
+LISTS = [listed(f"{name}.txt") for name in ("unsupported", "rounding", "random")]
+UNSUPPORTED, ROUNDING, RANDOM = LISTS
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")
     CASES = {case.name: case for case in load_model_tests(kind="node")}
@@ -123,16 +123,6 @@ def test_is_refused(name, run_case):
 def test_misses_by_rounding_alone(name, backend):
     # Devices sum in different orders.
     assert greatest_error(backend, name) <= 2 * float(ROUNDING[name].split()[0])
-
-
-@pytest.mark.parametrize("name", DISPUTED)
-def test_matches_onnx_runtime(name, backend):
-    case = CASES[name]
-    for inputs, _ in case.data_sets:
-        named = {value.name: x for value, x in zip(case.model.graph.input, inputs)}
-        expected = list(onnx_runtime(case.model, named).values())
-        actual = backend.prepare(case.model).run(inputs)
-        BackendTest.assert_similar_outputs(expected, actual, case.rtol, case.atol)
 
 
 @pytest.mark.parametrize("name", RANDOM)
