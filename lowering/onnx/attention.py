@@ -9,7 +9,7 @@ from functools import reduce
 from ...dialects.builder import Tensor
 from ...dialects.layers import Builder
 from ...errors import Error
-from ...runtime import dtypes, expr
+from ...runtime import dtypes
 from ...runtime.expr import Dim
 from .node import Node, converts
 
@@ -26,6 +26,17 @@ def split_heads(b: Builder, x: Tensor, count: int | None) -> Tensor:
 def join_heads(b: Builder, x: Tensor) -> Tensor:
     batch, heads, tokens, features = x.shape
     return b.reshape(b.transpose(x, (0, 2, 1, 3)), (batch, tokens, heads * features))
+
+
+def scaled_query(b: Builder, query: Tensor, scale: float | None) -> tuple[Tensor, float]:
+    """The queries and the scale of their scores. A default that varies goes into the queries."""
+    features = query.shape[-1]
+    if scale is not None:
+        return query, scale
+    if isinstance(features, int):
+        return query, features**-0.5
+    root = b.cast(b.dimensions([features]), query.dtype.compute).apply("sqrt")
+    return b.convert(b.convert(query, root.dtype) / root, query.dtype), 1.0
 
 
 def _shared(b: Builder, x: Tensor, heads: Dim) -> Tensor:
@@ -77,9 +88,9 @@ def attention(b: Builder, node: Node) -> Sequence[Tensor | None]:
     if node.optional(4) is not None:
         key, values = b.concat([node[4], key], 2), b.concat([node[5], values], 2)
     present = key, values
-    _, heads, queries, features = query.shape
+    _, heads, queries, _ = query.shape
     key, values = _shared(b, key, heads), _shared(b, values, heads)
-    scale, cap = node.get("scale", expr.upper(features) ** -0.5), node.get("softcap")
+    (query, scale), cap = scaled_query(b, query, node.get("scale")), node.get("softcap")
     bias, shown = _bias(b, node, queries, key.shape[2]), None
     if cap > 0 or node.wants(3) or values.dtype.compute is not query.dtype.compute:
         wide = query.dtype.compute

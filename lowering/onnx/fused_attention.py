@@ -12,7 +12,7 @@ from ...dialects.layers import Builder
 from ...errors import Error, UnsupportedError
 from ...runtime import expr
 from ...runtime.expr import Dim
-from .attention import join_heads, split_heads
+from .attention import join_heads, scaled_query, split_heads
 from .foreign import declared
 from .node import Node
 
@@ -83,17 +83,18 @@ def _attend(
     bias: Tensor | None,
     past: Dim | None = None,
 ) -> Tensor:
-    (batch, _, queries, features), keys = operands[0].shape, operands[1].shape[2]
-    terms, zero = [] if bias is None else [bias], b.constant(0, operands[0].dtype)
+    query, key, values = operands
+    (batch, _, queries, _), keys = query.shape, key.shape[2]
+    terms, zero = [] if bias is None else [bias], b.constant(0, query.dtype)
     if mask is not None:
         terms.append(_allowed(b, mask, batch, keys).select(zero, node.get("mask_filter_value")))
     if node.get("unidirectional"):
         first = b.dimensions([keys - queries if past is None else past])
         seen = b.arange(keys) <= b.along(b.arange(queries), 0, 2) + first
         terms.append(seen.select(zero, -math.inf))
-    scale = node.get("scale") or expr.upper(features) ** -0.5
+    query, scale = scaled_query(b, query, node.get("scale") or None)
     total = reduce(Tensor.__add__, terms) if terms else None
-    return join_heads(b, b.attention(*operands, total, scale=scale))
+    return join_heads(b, b.attention(query, key, values, total, scale=scale))
 
 
 def _allowed(b: Builder, mask: Tensor, batch: Dim, keys: Dim) -> Tensor:
