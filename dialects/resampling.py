@@ -3,13 +3,16 @@
 Each element of the result has a place in the input. Along each resized axis a filter turns that
 place into taps, which are whole positions with weights, and the element is their weighted mean.
 Short filters are written out, and long ones are loops.
+
+Where the scale is a ratio of sizes, a place is a fraction of whole numbers. It is then divided
+exactly, so that only the share of a pixel is rounded, however far along the axis it lies.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 from ..errors import Error, UnsupportedError
@@ -20,8 +23,11 @@ from .builder import CoreBuilder, Tensor, TypeLike, as_dims
 from .scalar import INDEX, Scalar, ScalarBuilder, within
 
 MODES = ("nearest", "linear", "cubic", "area", "arm_area")
+_ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
 _MOST_WRITTEN_OUT = 16
 """Loads for one element."""
+_LARGEST_SPLIT_AT_ONCE = 1 << 21
+"""Up to here, a product with a reciprocal in f32 has the right whole part."""
 
 Read = Callable[[Scalar], Scalar]
 """The value at a whole position of one axis."""
@@ -44,6 +50,7 @@ class Resampling(CoreBuilder):
         beyond: float = 0,
         part: Sequence[tuple[Dim, Dim]] | None = None,
         dtype: TypeLike | None = None,
+        exact: bool = True,
     ) -> Tensor:
         """Resample to ``shape``, with ONNX's names for the conventions; see docs/images.md.
 
@@ -52,6 +59,7 @@ class Resampling(CoreBuilder):
         of each axis at which the first and last elements lie, and what then falls outside the
         input is ``beyond``. ``part`` has the start and count, on each axis, of what to compute.
         The result has ``dtype``, or the input's type, and an integer is rounded and saturated.
+        Unless ``exact``, weights come from places in f32, as in ONNX Runtime and OpenVINO.
         """
         dims, stored = as_dims(shape), dtypes.dtype_of(x.dtype if dtype is None else dtype)
         if mode not in MODES:
@@ -72,7 +80,7 @@ class Resampling(CoreBuilder):
             if axis.changes or (mode == "arm_area" and dim >= max(x.rank - 2, 0)):
                 axes[dim] = axis
         filtered = _Filter(
-            mode, coordinates, rounding, antialias, cubic, border, _sum_type(x.dtype), axes
+            mode, coordinates, rounding, antialias, cubic, border, exact, _sum_type(x.dtype), axes
         )
         starts, counts = zip(*part) if part else ((0,) * x.rank, dims)
 
@@ -103,6 +111,47 @@ def _saturated(value: Scalar, dtype: DType) -> Scalar:
 
 
 @dataclass(frozen=True)
+class _Fraction:
+    """``(position * step + start) / parts``, for positions up to ``last``."""
+
+    step: Dim
+    start: Dim
+    parts: Dim
+    """Even, so that a half is a whole number of them."""
+    last: Dim
+
+    def split(self, position: Scalar) -> tuple[Scalar, Scalar]:
+        """The whole part and the share of one that is left, as f32.
+
+        It multiplies by a reciprocal, since CPUs cannot divide vectors of integers. Where that may
+        be off, it gives a guess, and the small remainder of the guess is split in turn.
+        """
+        s, at = position.builder, position.to(dtypes.f32)
+
+        def numerator(dtype: DType) -> Scalar:
+            return at.to(dtype) * s.size(self.step, dtype) + s.size(self.start, dtype)
+
+        parts = s.size(self.parts, dtypes.f32)
+        rest, unit, guess = numerator(dtypes.f32), 1 / parts, None
+        largest = expr.upper(self.last * self.step + self.start + self.parts)
+        if largest >= _LARGEST_SPLIT_AT_ONCE:
+            wide = dtypes.f32 if largest < 2**23 else INDEX if largest < 2**30 else dtypes.i64
+            guess = (rest * unit).apply("floor")
+            rest = (numerator(wide) - guess.to(wide) * s.size(self.parts, wide)).to(dtypes.f32)
+        whole = ((rest + 0.5) * unit).apply("floor")
+        return whole if guess is None else guess + whole, (rest - whole * parts) * unit
+
+    def rounded(self, position: Scalar, rounding: str) -> Scalar:
+        added = {
+            "round_prefer_floor": self.parts // 2 - 1,
+            "round_prefer_ceil": self.parts // 2,
+            "floor": 0,
+            "ceil": self.parts - 1,
+        }[rounding]
+        return replace(self, start=self.start + added).split(position)[0]
+
+
+@dataclass(frozen=True)
 class _Axis:
     old: Dim
     new: Dim
@@ -125,8 +174,37 @@ class _Axis:
             return expr.ceil_div(elements * self.old, expr.maximum(self.new, 1))
         return math.ceil(elements / self.exact_scale)
 
+    def fraction(self, rule: str) -> _Fraction | None:
+        """As ``place``, exactly, if that depends on sizes alone."""
+        if self.exact_scale is not None or self.region:
+            return None
+        ends = int(rule == "align_corners")
+        old, new = self.old - ends, expr.maximum(self.new - ends, 1)
+        common = math.gcd(old, new) if isinstance(old, int) and isinstance(new, int) else 1
+        old, new = old // common, new // common
+        starts: dict[str, Dim] = {
+            "align_corners": 0,
+            "half_pixel": old - new,
+            "half_pixel_symmetric": old - new,
+            "pytorch_half_pixel": (old - new) * expr.minimum(expr.maximum(self.new - 1, 0), 1),
+            "asymmetric": 0,
+            "tf_half_pixel_for_nn": old,
+        }
+        return _Fraction(2 * old, starts[rule], 2 * new, self.new) if rule in starts else None
+
+    def rounded(self, position: Scalar, rule: str, rounding: str) -> Scalar:
+        """The place as a whole position, which may lie outside the input."""
+        if rounding == "simple":
+            up, down = (self.rounded(position, rule, way) for way in ("ceil", "floor"))
+            return (self.scale(position.builder) < 1).select(up, down)
+        if rounding not in _ROUNDINGS:
+            raise UnsupportedError(f"rounding by {rounding!r} is not supported")
+        if fraction := self.fraction(rule):
+            return fraction.rounded(position, rounding)
+        return _whole(self.place(position, rule), rounding)
+
     def place(self, position: Scalar, rule: str) -> Scalar:
-        """Where in the input the result's element at ``position`` lies."""
+        """Where in the input the result's element at ``position`` lies, in f32."""
         s, at = position.builder, position.to(dtypes.f32)
         old, new = s.size(self.old, dtypes.f32), s.size(self.new, dtypes.f32)
         if self.region:
@@ -167,6 +245,7 @@ class _Filter:
     antialias: bool
     cubic: float
     border: str | float
+    exact: bool
     sum_type: DType
     axes: dict[int, _Axis]
 
@@ -194,21 +273,32 @@ class _Filter:
         return sample([])
 
     def _nearest(self, axis: _Axis, position: Scalar) -> Scalar:
+        whole = axis.rounded(position, self.coordinates, self.rounding)
+        return whole.max(0).min(position.builder.size(axis.old - 1, dtypes.f32))
+
+    def _split(
+        self, axis: _Axis, position: Scalar, rule: str, clamped: bool = False
+    ) -> tuple[Scalar, Scalar]:
+        """The whole position at or below a place, and the share of the way to the next.
+
+        If ``clamped``, a place outside the input reads the edge alone.
+        """
         s = position.builder
-        place = axis.place(position, self.coordinates).max(0).min(s.size(axis.old - 1, dtypes.f32))
-        if self.rounding == "simple":
-            return (axis.scale(s) < 1).select(_whole(place, "ceil"), _whole(place, "floor"))
-        return _whole(place, self.rounding)
+        if self.exact and (fraction := axis.fraction(rule)):
+            below, share = fraction.split(position)
+            return below, within(below, axis.old - 1).select(share, 0) if clamped else share
+        place = axis.place(position, rule)
+        place = place.max(0).min(s.size(axis.old - 1, dtypes.f32)) if clamped else place
+        below = place.apply("floor")
+        return below, place - below
 
     def _mean(self, axis: _Axis, position: Scalar) -> Callable[[Read], Scalar]:
         """The weighted mean along one axis. What does not depend on the reads is computed once."""
         s = position.builder
         if self.mode == "linear" and not self.antialias:
-            place = axis.place(position, self.coordinates)
-            if isinstance(self.border, str):
-                place = place.max(0).min(s.size(axis.old - 1, dtypes.f32))
-            below = place.apply("floor")
-            share = (place - below).to(self.sum_type)
+            clamped = isinstance(self.border, str)
+            below, share = self._split(axis, position, self.coordinates, clamped)
+            share = share.to(self.sum_type)
             return lambda read: read(below) * (1 - share) + read(below + 1) * share
         taps = self._taps(axis, position)
 
@@ -240,26 +330,31 @@ class _Filter:
     def _taps(self, axis: _Axis, position: Scalar) -> _Taps:
         s, scale = position.builder, axis.scale(position.builder)
         if self.mode in ("linear", "cubic"):
-            place, radius = axis.place(position, self.coordinates), 1 + (self.mode == "cubic")
+            below, share = self._split(axis, position, self.coordinates)
+            radius = 1 + (self.mode == "cubic")
             reach = expr.maximum(axis.covering(radius), radius) if self.antialias else radius
 
             def weight(at: Scalar) -> Scalar:
-                distance = abs(at - place) * scale.min(1) if self.antialias else abs(at - place)
+                distance = abs(at - below - share)
+                distance = distance * scale.min(1) if self.antialias else distance
                 return cubic_weight(distance, self.cubic) if radius == 2 else (1 - distance).max(0)
 
-            return _Taps(place.apply("floor") - s.size(reach - 1, dtypes.f32), 2 * reach, weight)
-        start, end = position.to(dtypes.f32) / scale, (position + 1).to(dtypes.f32) / scale
+            return _Taps(below - s.size(reach - 1, dtypes.f32), 2 * reach, weight)
+        boxes = replace(axis, region=None)
         if self.mode == "area":
+            below, start = self._split(boxes, position, "asymmetric")
+            end = start + 1 / scale
 
             def overlap(at: Scalar) -> Scalar:
-                return (end.min(at + 1) - start.max(at)).max(0)
+                return (end.min(at - below + 1) - start.max(at - below)).max(0)
 
-            return _Taps(start.apply("floor"), axis.covering(1) + 1, overlap)
+            return _Taps(below, axis.covering(1) + 1, overlap)
         # Arm Compute Library's box reaches the centres around the element, and weighs all alike.
         enlarges = reduce(Scalar.__and__, (each.scale(s) >= 1 for each in self.axes.values()))
         nearest = self._nearest(axis, position)
-        first = enlarges.select(nearest, _whole(start - 0.5, "floor"))
-        last = enlarges.select(nearest, _whole(end - 0.5, "ceil"))
+        before = boxes.rounded(position, "asymmetric", "round_prefer_ceil") - 1
+        after = boxes.rounded(position + 1, "asymmetric", "round_prefer_floor")
+        first, last = enlarges.select(nearest, before), enlarges.select(nearest, after)
         return _Taps(first, axis.covering(1) + 2, lambda at: (at <= last).select(1, 0))
 
 
@@ -279,7 +374,5 @@ def _whole(position: Scalar, rule: str) -> Scalar:
             return (position + 0.5 + slack).apply("floor")
         case "floor":
             return (position + slack).apply("floor")
-        case "ceil":
-            return (position - slack).apply("ceil")
         case _:
-            raise UnsupportedError(f"rounding by {rule!r} is not supported")
+            return (position - slack).apply("ceil")

@@ -41,7 +41,9 @@ def _target(node: Node) -> tuple[list[Dim], list[float] | None]:
 def resize(b: Builder, node: Node) -> Tensor:
     x, mode, (shape, scales) = node[0], node.get("mode"), _target(node)
     if node.kind == "Upsample" or node.opset < 11:
-        return b.resize(x, shape, mode, coordinates="asymmetric", rounding="simple", scales=scales)
+        return b.resize(
+            x, shape, mode, coordinates="asymmetric", rounding="simple", scales=scales, exact=False
+        )
     rule, region = node.get("coordinate_transformation_mode"), None
     if rule == "tf_crop_and_resize":
         axes, ends = _axes(node), node.known(1).tolist()
@@ -59,4 +61,5 @@ def resize(b: Builder, node: Node) -> Tensor:
         border="exclude" if node.get("exclude_outside") else "edge",
         region=region,
         beyond=node.get("extrapolation_value"),
+        exact=False,
     )

@@ -39,6 +39,7 @@ def _first_version(b: Builder, node: Node) -> Tensor:
         rounding="simple",
         antialias=antialias,
         border="exclude" if antialias else "edge",
+        exact=False,
     )
 
 
@@ -69,7 +70,7 @@ def interpolate(b: Builder, node: Node) -> Tensor:
         if min(map(expr.lower, changes)) < 0 < max(map(expr.upper, changes)):
             raise UnsupportedError("with antialias, one axis cannot shrink while another grows")
         options |= {"antialias": True, "border": "exclude"}
-    return b.resize(x, shape, mode.removeprefix("bi").partition("_")[0], **options)
+    return b.resize(x, shape, mode.removeprefix("bi").partition("_")[0], exact=False, **options)
 
 
 @converts("BinaryConvolution")

@@ -105,6 +105,17 @@ def test_the_steps_are_one_node_for_images_of_any_size(steps, shapes, define, de
     assert (len(model.report()["nodes"]), model.report()["arena_bytes"]) == (1, 0)
 
 
+@pytest.mark.parametrize(
+    ("mode", "antialias"), [("nearest", False), ("linear", False), ("linear", True)]
+)
+def test_photographs_are_sampled_as_exactly_as_small_images(mode, antialias, device):
+    steps, size = {"resize": mode, "antialias": antialias}, (224, 641)
+    model = clathe.compile(negation((1, 3, *size)), preprocess=steps, device=device)
+    for shape in ((1, 301, 301, 3), (1, 1080, 1919, 3), (1, 97, 4001, 3)):
+        image = pixels(*shape)
+        assert_same(-model(image), resized(planes(image), size, mode, antialias))
+
+
 def test_a_model_with_channels_last_and_channels_in_any_order(device):
     steps, image = {**STEPS, "channels": "grb2rgb"}, pixels(1, 9, 9, 3)
     shapes = {"x": image.shape}

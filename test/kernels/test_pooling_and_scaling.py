@@ -159,6 +159,42 @@ def test_scaling(name, layout, device, tmp_path):
     check(cases, name, layout, device, tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("old", "new"), [(1021, 1019), (2003, 2011), (9001, 4001), (200_003, 66_667), (66_667, 200_003)]
+)
+def test_places_along_a_long_axis_are_exact(old, new, device):
+    """The numerators need f32, with and without a correction, then i32, and then i64."""
+    b, row, at = clathe.Builder(), normal(old), np.arange(new)
+    x, centres = b.input("x", (old,)), (2 * at + 1) * old
+    totals = np.append(0, np.cumsum(row, dtype=float))
+    cases = {
+        "nearest": (b.resize(x, [new]), row[(centres - 1) // (2 * new)]),
+        "floor": (
+            b.resize(x, [new], coordinates="asymmetric", rounding="floor"),
+            row[at * old // new],
+        ),
+        "linear": (
+            b.resize(x, [new], "linear"),
+            np.interp(centres / (2 * new) - 0.5, np.arange(old), row),
+        ),
+        "aligned": (
+            b.resize(x, [new], "linear", coordinates="align_corners"),
+            np.interp(at * (old - 1) / (new - 1), np.arange(old), row),
+        ),
+        "area": (
+            b.resize(x, [new], "area"),
+            np.diff(np.interp(np.arange(new + 1) * old / new, np.arange(old + 1), totals))
+            * (new / old),
+        ),
+    }
+    module, inputs = b.finish({label: y for label, (y, _) in cases.items()}), {"x": row}
+    model = clathe.compile(module, device=device)
+    for results in (model.run(inputs), Interpreter(nn.graphs(module)[0]).run(inputs)):
+        for label, (_, expected) in cases.items():
+            slack = 2e-6 * np.abs(row).max()
+            assert_close(results[label], np.float32(expected), absolute=slack, name=label)
+
+
 def test_a_quantised_layer_is_one_node(device):
     b = clathe.Builder()
     x, outputs = b.input("x", SHAPE, "u8"), {}

@@ -288,3 +288,65 @@ def test_if_follows_a_condition_on_shapes():
     assert interpret(model, {"x": np.ones(2)})["y"].tolist() == [2, 2]
     assert not nn.has_flow(graph_of(model, shapes={"n": range(3, 5)}).body.block)
     assert nn.has_flow(graph_of(model, shapes={"n": range(1, 5)}).body.block)
+
+
+def average_pool(**changes):
+    window = {"kernel_shape": [3], "strides": [2], "dilations": [2]}
+    options = window | {"ceil_mode": 1, "count_include_pad": 1} | changes
+    model = parse("g (float[1, 1, n] x) => (float[1, 1, m] y) { y = AveragePool(x) }", 19)
+    model.graph.node[0].attribute.extend(map(onnx.helper.make_attribute, options, options.values()))
+    return model
+
+
+@pytest.mark.parametrize("size", [8, range(7, 10)])
+def test_a_dilated_mean_that_counts_padding_may_not_reach_past_it(size):
+    with pytest.raises(clathe.UnsupportedError, match=r"end pads .* count_include_pad=0"):
+        graph_of(average_pool(), shapes={"n": size})
+
+
+@pytest.mark.parametrize(
+    ("sizes", "changes"),
+    [
+        (range(9, 10), {}),
+        (range(8, 9), {"pads": [0, 1]}),
+        (range(7, 10), {"count_include_pad": 0}),
+        (range(7, 10), {"ceil_mode": 0}),
+        (range(7, 10), {"dilations": [1]}),
+        (range(7, 10), {"strides": [1], "pads": [1, 1]}),
+    ],
+)
+def test_other_means_match_onnx_runtime(sizes, changes):
+    model = average_pool(**changes)
+    graph = graph_of(model, shapes={"n": sizes})
+    for size in sizes:
+        inputs = {"x": np.arange(1, size + 1, dtype=np.float32).reshape(1, 1, size)}
+        expected = onnx_runtime(model, inputs)["y"]
+        np.testing.assert_allclose(Interpreter(graph).run(inputs)["y"], expected, 1e-6)
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "Attention<q_num_heads = 1, kv_num_heads = 1>",
+        "Attention<q_num_heads = 1, kv_num_heads = 1, softcap = 5.0>",
+        "com.microsoft.MultiHeadAttention<num_heads = 1>",
+    ],
+)
+def test_the_default_scale_of_attention_follows_a_head_size_that_varies(node):
+    model = parse(f"g (float[1, 3, d] x) => (float[1, 3, d] y) {{ y = {node}(x, x, x) }}", 23)
+    model.opset_import.add(domain="com.microsoft", version=1)
+    graph = graph_of(model, shapes={"d": range(1, 17)})
+    for size in (4, 16):
+        inputs = {"x": np.random.default_rng(0).standard_normal((1, 3, size), np.float32)}
+        expected = onnx_runtime(model, inputs)["y"]
+        np.testing.assert_allclose(Interpreter(graph).run(inputs)["y"], expected, 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.parametrize(("old", "new"), [(4001, 1333), (1333, 4001)])
+def test_long_rows_are_resized_as_in_onnx_runtime(mode, old, new):
+    model = parse(f"""g (float[1, 1, 2, {old}] x) => (float[1, 1, 2, {new}] y)
+        <int64[4] sizes = {{1, 1, 2, {new}}}> {{ y = Resize<mode = "{mode}">(x, , , sizes) }}""")
+    inputs = {"x": np.random.default_rng(0).standard_normal((1, 1, 2, old), np.float32)}
+    expected = onnx_runtime(model, inputs)["y"]
+    np.testing.assert_allclose(interpret(model, inputs)["y"], expected, 1e-4, 1e-5)
