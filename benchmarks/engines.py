@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ class Case:
     device: str
     threads: int
 
-    @property
+    @cached_property
     def inputs(self) -> dict[str, np.ndarray]:
         return models.inputs(self.model, self.batch)
 
@@ -88,7 +89,7 @@ def openvino(case: Case) -> dict[str, Engine]:
     return {"openvino": Engine(lambda: request.infer(inputs)[0])}
 
 
-def pytorch(case: Case, compiled: bool = True) -> dict[str, Engine]:
+def pytorch(case: Case, channels_last: bool = True) -> dict[str, Engine]:
     """Channels-last, with cuDNN's search and TF32 off, replayed as a CUDA graph."""
     import torch
     import torch._inductor.config
@@ -98,10 +99,9 @@ def pytorch(case: Case, compiled: bool = True) -> dict[str, Engine]:
     torch._inductor.config.freezing = True
     torch.set_grad_enabled(False)
     dtype = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}[case.precision]
-    # A lone operator gets its input as clathe does.
-    last = torch.channels_last if compiled else torch.preserve_format
+    last = torch.channels_last if channels_last else torch.preserve_format
     network = models.network(case.model, case.random).to("cuda", dtype)
-    network = network.to(memory_format=last) if compiled else network
+    network = network.to(memory_format=last) if channels_last else network
     inputs = [torch.from_numpy(array).cuda() for array in case.inputs.values()]
     inputs = [x.to(dtype, memory_format=last) if x.is_floating_point() else x for x in inputs]
 
@@ -123,8 +123,7 @@ def pytorch(case: Case, compiled: bool = True) -> dict[str, Engine]:
 
         return Engine(step, lambda kept: kept[0].float().cpu().numpy())
 
-    ways = {"torch-eager": captured(network)}
-    return ways | ({"torch-compile": captured(torch.compile(network))} if compiled else {})
+    return {"torch-eager": captured(network), "torch-compile": captured(torch.compile(network))}
 
 
 ENGINES: dict[str, Callable[[Case], dict[str, Engine]]] = {

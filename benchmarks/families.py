@@ -2,7 +2,7 @@
 
     python benchmarks/families.py [FAMILY ...] [--device gpu] [--batch 8]
 
-All is f32, in one process. On a GPU the peer is eager PyTorch, replayed as a CUDA graph.
+All is f32, in one process. On a GPU the peer is PyTorch, eager or compiled, as a CUDA graph.
 """
 
 from __future__ import annotations
@@ -45,7 +45,8 @@ def compare(case: engines.Case, seconds: float) -> tuple[str, bool]:
     """A line of the table, and whether the results agree."""
     on_gpu = case.device.startswith("gpu")
     loaders = [engines.onnxruntime, engines.openvino]
-    loaders = [partial(engines.pytorch, compiled=False)] if on_gpu else loaders
+    # A lone operator gets its input as clathe does.
+    loaders = [partial(engines.pytorch, channels_last=False)] if on_gpu else loaders
     own = engines.clathe(case)["clathe"]
     peers = {name: engine for load in loaders for name, engine in load(case).items()}
     ours, expected = own.fetch(own.step()), reference(case, "cuda" if on_gpu else "cpu")

@@ -3,7 +3,7 @@
 Weights are pretrained where Hugging Face can be reached. With ``random=True`` every parameter is
 drawn and the batch norms are calibrated, since default initialisation gives outputs near zero that
 any engine would match. Any timm name, and each of operators.py, is a network too.
- Those in ``UNTRAINED`` are always random.
+Those in ``UNTRAINED`` are always random.
 """
 
 from __future__ import annotations

@@ -181,6 +181,7 @@ ATTENTIONS: dict[str, Case] = {
     "attention-symbols": partial(
         attention, heads=(N, 2), queries=L, keys=L, depth=16, bias=(N, 1, 1, L), fill=_LOWEST
     ),
+    "attention-uneven-heads": partial(attention, heads=(), queries=9, keys=40, depth=20, width=44),
     "attention-odd-heads": partial(attention, heads=(2,), queries=9, keys=11, depth=7, width=13),
     "attention-huge-heads": partial(
         attention, heads=(), queries=5, keys=6, depth=272, bias=(5, 6), fill=-math.inf, guarded=True
@@ -244,12 +245,20 @@ def check_tile(name: str, device: str) -> None:
 
 def check_schedule(case: Case, primitive: str, schedule: gpu_schedules.Schedule, device: str):
     """On two small units, so that resident groups take turns and launches go backwards."""
-    options, module = CONFIGURATIONS[_HOMES[primitive]], build(case)
-    target = replace(TARGETS[options["target"]], units=2)
-    options = options | {"target": target}
-    lowered = clathe.lower(module, to="buffer", **options)
+    options = CONFIGURATIONS[_HOMES.get(primitive, "gpu")]
+    options = options | {"target": replace(TARGETS[options["target"]], units=2)}
+    check_choice(case, primitive, schedule.settings(), device=device, **options)
+
+
+def check_choice(case: Case, implementation: str, settings: dict[str, int], **options):
+    """With each product or attention run in the given way."""
+    module = build(case)
+    lowered = clathe.lower(
+        module, to="buffer", **{k: options[k] for k in options.keys() - {"device"}}
+    )
     for op in lowered.walk():
-        if isinstance(op, buf.LaunchOp) and isinstance(nn.Group(op.body).anchor, nn.ConvOp):
-            op.implementation = TextAttr(primitive)
-            op.schedule = SettingsAttr(tuple(schedule.settings().items()))
-    assert primitive in implementations(check(module, lowered=lowered, device=device, **options))
+        anchor = nn.Group(op.body).anchor if isinstance(op, buf.LaunchOp) else None
+        if isinstance(anchor, nn.ProductOp | nn.AttentionOp):
+            op.implementation = TextAttr(implementation)
+            op.schedule = SettingsAttr(tuple(settings.items()))
+    assert implementation in implementations(check(module, lowered=lowered, **options))

@@ -38,7 +38,8 @@ from .rewriting import GraphPass, replace, set_operand
 
 _LARGEST_HEAD = 256
 _LONGEST_CHAIN = 5
-_MATRIX_HEADS = range(16, 129, 16)
+_MATRIX_HEADS, _TILED_HEADS = range(16, 129, 16), range(16, 129, 4)
+_LEAST_LOCAL_BYTES = 32 << 10
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,9 @@ def _has_kernel(operands: list[SSAValue], module: ModuleOp) -> bool:
         return False
     if not target.is_gpu:
         return all(isinstance(size, int) and 0 < size <= _LARGEST_HEAD for size in heads)
-    return on_tensor_cores(operands, module) and all(size in _MATRIX_HEADS for size in heads)
+    if on_tensor_cores(operands, module):
+        return all(size in _MATRIX_HEADS for size in heads)
+    return target.local_bytes >= _LEAST_LOCAL_BYTES and all(size in _TILED_HEADS for size in heads)
 
 
 def _absorb_scales(op: nn.AttentionOp) -> None:

@@ -16,12 +16,14 @@ from ...dialects import nn
 from ...dialects.layout import Layout
 from ...dialects.nn.base import broadcast_index
 from ...runtime import dtypes, expr
+from ...runtime.dtypes import DType
 from ...runtime.expr import Dim, Dims
 from ...runtime.target import Target
 from ...transforms.implementation import Placement
 from . import approximations
 from .body import Body
 from .generator import Generator, Job
+from .staging import Stager
 from .values import Value, below
 
 
@@ -41,6 +43,18 @@ class Attention(Generator, ABC):
     def result_axis(self, group: nn.Group, placement: Placement) -> int | None:
         return group.output.rank - 1
 
+    def schedule(self, group: nn.Group, target: Target) -> dict[str, int]:
+        return next((choice.schedule for choice in self.alternatives(group, target)), {})
+
+    @staticmethod
+    def sizes(group: nn.Group) -> tuple[int, int, int, int, int]:
+        """Heads, queries, keys, depth and width at their bounds, and at least 1."""
+        op = group.anchor
+        assert isinstance(op, nn.AttentionOp)
+        *heads, queries, width = (max(expr.upper(n), 1) for n in op.info.shape)
+        keys, depth = (max(expr.upper(n), 1) for n in nn.info(op.key).shape[-2:])
+        return math.prod(heads), queries, keys, depth, width
+
 
 class Heads:
     """The sizes of an attention, and the head and first query of this tile."""
@@ -58,6 +72,24 @@ class Heads:
 
     def index(self, value: SSAValue, row: Dim, column: Dim) -> Dims:
         return broadcast_index((*self.head, row, column), nn.info(value).shape)
+
+    def staged(
+        self, value: SSAValue, dtype: DType, block: int, first: Dim = 0, stages: int = 1
+    ) -> Stager:
+        """Brings an operand's rows into local memory, a block in each turn."""
+        *_, rows, extent = nn.info(value).shape
+        columns, piece = expr.upper(extent), 16 // dtype.size
+
+        def source(turn: Dim, row: Dim, column: Dim) -> tuple[Dims, list[Dim]]:
+            position = first + turn * block + row
+            return (*self.index(value, 0, 0)[:-2], position, column), [below(position, rows)]
+
+        def place(turn: Dim, row: Dim, column: Dim) -> Dim:
+            # A spare piece in each row spreads the rows over the banks.
+            return (turn % stages * block + row) * (columns + piece) + column
+
+        memory = self.body.k.local(dtype, stages * block * (columns + piece))
+        return Stager(self.body, value, block, columns, piece, source, memory, place)
 
     def score(self, product: Value, query: Dim, key: Dim) -> Value:
         if self.op.bias is None:

@@ -25,7 +25,7 @@ from ...transforms.implementation import Placement
 from . import gpu_schedules
 from .generator import Choice, Job
 from .patches import Patches
-from .primitives import GroupMatrices, Primitive, RegisterTiles, Step, WarpMatrices
+from .primitives import GroupMatrices, Primitive, RegisterTiles, RowTiles, Step, WarpMatrices
 from .product import Contraction, Product, tensor_core_type
 from .schedule_checks import require_tiling
 from .staging import Stager
@@ -46,7 +46,10 @@ class TiledContraction(Contraction):
             return False
         if self._primitive is GroupMatrices and target.sm != 90:
             return False
-        return (_matrix_types(group, target) is None) == (self._primitive is RegisterTiles)
+        product = Product.of(group.anchor)
+        if self._primitive is RowTiles and (product.taps or group.is_constant(product.rhs)):
+            return False
+        return (_matrix_types(group, target) is None) == (self._primitive.lanes_each == 1)
 
     def schedule(self, group: nn.Group, target: Target) -> dict[str, int]:
         return self._best(group, target)[1].settings()
@@ -122,6 +125,7 @@ def _operand_types(group: nn.Group, target: Target) -> tuple[DType, DType]:
 
 CONTRACTIONS = (
     TiledContraction("register-tiles", RegisterTiles),
+    TiledContraction("row-tiles", RowTiles),
     TiledContraction("mma", WarpMatrices),
     TiledContraction("wgmma", GroupMatrices),
 )

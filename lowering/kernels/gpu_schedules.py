@@ -99,10 +99,13 @@ class Unit:
     """The rows and columns that one sharer may take."""
     depths: tuple[int, ...]
     """Of a sharer's step, in elements of two bytes or more."""
+    spare: int = 0
+    """The elements that pad each row of the right tile."""
 
 
 UNITS = {
     "register-tiles": Unit(1, 0.75, 4, ((8, 8), (8, 4), (4, 4)), (8, 16, 32)),
+    "row-tiles": Unit(1, 0.74, 4, ((8, 8), (8, 4), (4, 4)), (8, 16, 32), spare=4),
     "mma": Unit(
         32,
         7.4,
@@ -193,7 +196,7 @@ def _fitting(primitive: str, target: Target, work: Work) -> Schedule:
     whole_blocks = work.depth // work.taps % s.depth == 0
     useful &= (s.patches == 0) | whole_blocks & (work.copied and work.patch_rows > 0)
     s = replace(s, stages=np.minimum(s.stages, steps)).where(useful)
-    s = s.where(local_bytes(s, work) <= target.local_bytes)
+    s = s.where(local_bytes(unit, s, work) <= target.local_bytes)
     s = replace(s, resident=np.minimum(s.resident, _resident(unit, target, work, s, Rates())))
     return s.where(work.tiles(s) > s.resident * target.units)
 
@@ -205,10 +208,10 @@ def candidates(primitive: str, target: Target, work: Work) -> Iterator[tuple[flo
     return iter(dict.fromkeys((time, s.at(position)) for position, time in enumerate(times)))
 
 
-def local_bytes(s: Schedule, work: Work) -> Any:
+def local_bytes(unit: Unit, s: Schedule, work: Work) -> Any:
     count, rows = s.left_tiles(work.taps, work.halo, work.depth)
     left = count * rows * (s.depth + 4 * (work.element > 2))
-    staged = (left + s.stages * s.columns * s.depth) * work.element
+    staged = (left + s.stages * s.columns * (s.depth + unit.spare)) * work.element
     return np.maximum(staged, s.rows * s.columns * s.slices * max(work.element, 4) * (s.slices > 1))
 
 
@@ -217,7 +220,7 @@ def _resident(unit: Unit, target: Target, work: Work, s: Schedule, rates: Rates)
     # A long epilogue keeps many values alive.
     each = rates.registers + min(work.epilogue, 20)
     registers = s.rows * s.columns * s.slices + each * unit.lanes_each * s.sharers
-    room = target.local_bytes * 1.12 // local_bytes(s, work)
+    room = target.local_bytes * 1.12 // local_bytes(unit, s, work)
     return np.maximum(np.minimum(room, _REGISTERS_PER_UNIT // registers), 1).astype(int)
 
 

@@ -54,7 +54,7 @@ class Primitive(ABC):
         self.depth = tile.depth // tile.slices
         self.count = self.rows * self.columns // self.lanes_each
         """The sums of a lane."""
-        self.rhs = k.local(types[1], tile.stages * tile.columns * tile.depth)
+        self.rhs = k.local(types[1], tile.stages * self.rhs_elements)
         self.lhs = k.local(types[0], self.lhs_stages * self.lhs_elements)
         widened = self.dtype.size == 1 and self.lanes_each > 1
         self.sums = k.filled(0, dtypes.i32 if widened else self.dtype.compute, self.count)
@@ -62,6 +62,10 @@ class Primitive(ABC):
     @property
     def lhs_elements(self) -> int:
         return self.lhs_rows * self.tile.depth
+
+    @property
+    def rhs_elements(self) -> int:
+        return self.tile.columns * self.tile.depth
 
     @property
     @abstractmethod
@@ -135,15 +139,20 @@ class RegisterTiles(Primitive):
             with k.unrolled(self.rows) as i:
                 row = step.first_row + self.position(i * runs)[0]
                 lefts[i] = self.lhs[self.lhs_place(step.left, row, first + k.vector(4))]
-            for depth in range(4):
-                with k.unrolled(runs) as j:
-                    column = self.position(j)[1] + k.vector(4)
-                    right = self.rhs[self.rhs_place(step.number, first + depth, column)]
-                    with k.unrolled(self.rows) as i:
-                        left = lefts[i][depth]
-                        for c in range(4):
-                            at = (i * runs + j) * 4 + c
-                            self.sums[at] = left.fma(right[c], self.sums[at])
+            self._multiply_four(step, first, lefts)
+
+    def _multiply_four(self, step: Step, first: Dim, lefts: Pointer) -> None:
+        """Four depths from ``first``, of which ``lefts`` has a vector for each row."""
+        k, runs = self.k, self.columns // 4
+        for depth in range(4):
+            with k.unrolled(runs) as j:
+                column = self.position(j)[1] + k.vector(4)
+                right = self.rhs[self.rhs_place(step.number, first + depth, column)]
+                with k.unrolled(self.rows) as i:
+                    left = lefts[i][depth]
+                    for c in range(4):
+                        at = (i * runs + j) * 4 + c
+                        self.sums[at] = left.fma(right[c], self.sums[at])
 
     def position(self, number: Dim) -> tuple[Dim, Dim]:
         row, run = number // (self.columns // 4), number % (self.columns // 4)
@@ -151,6 +160,36 @@ class RegisterTiles(Primitive):
 
     def result(self, number: Dim) -> list[Value]:
         return [self.sums[number * 4 + c] for c in range(4)]
+
+
+class RowTiles(RegisterTiles):
+    """The same for a right operand that lies along the depth, as the left one does.
+
+    Its rows are shuffled as they are staged, so that neighbouring lanes read neighbouring ones.
+    """
+
+    rhs_by_depth = True
+
+    @property
+    def rhs_elements(self) -> int:
+        return self.tile.columns * (self.tile.depth + 4)
+
+    def rhs_place(self, step: Dim, row: Dim, column: Dim) -> Dim:
+        return step % self.tile.stages * self.rhs_elements + row * (self.tile.depth + 4) + column
+
+    def rhs_column(self, position: Dim) -> Dim:
+        own, lane = position // self.tile.across, position % self.tile.across
+        return (own // 4 * self.tile.across + lane) * 4 + own % 4
+
+    def _multiply_four(self, step: Step, first: Dim, lefts: Pointer) -> None:
+        k = self.k
+        with k.unrolled(self.columns) as j:
+            row = j * self.tile.across + self.across
+            right = self.rhs[self.rhs_place(step.number, row, first + k.vector(4))]
+            for depth in range(4):
+                with k.unrolled(self.rows) as i:
+                    at = i * self.columns + j
+                    self.sums[at] = lefts[i][depth].fma(right[depth], self.sums[at])
 
 
 class WarpMatrices(Primitive):

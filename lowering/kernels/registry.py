@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from .attention_cpu import VectorAttention
-from .attention_gpu import MatrixAttention
+from .attention_mma import MatrixAttention
+from .attention_tiles import TiledAttention
 from .binary_conv import BinaryConv
 from .contraction_cpu import VectorContraction
 from .contraction_gpu import CONTRACTIONS
@@ -22,5 +23,6 @@ IMPLEMENTATIONS: list[Generator] = [
     BinaryConv(),
     *(Pointwise(), Windowed(), Rows(), Scatter()),
     *(Scan(), RadixSort(), BitonicSort(), Merge()),
-    *(VectorContraction(), Winograd(), *CONTRACTIONS, VectorAttention(), MatrixAttention()),
+    *(VectorContraction(), Winograd(), *CONTRACTIONS),
+    *(VectorAttention(), MatrixAttention(), TiledAttention()),
 ]

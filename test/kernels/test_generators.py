@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from clathe.lowering.kernels.gpu_schedules import Schedule
 from device_checks import CONFIGURATIONS, check, implementations, normal, options_for
-from kernel_cases import CASES, TILES, check_case, check_schedule, check_tile, conv
+from kernel_cases import CASES, TILES, check_case, check_choice, check_schedule, check_tile, conv
 
 MARKS = {"own": (), "sm_90-f16": (), "16-lanes": pytest.mark.slow, "gpu": pytest.mark.slow}
 
@@ -27,6 +27,22 @@ def test_case_matches_the_reference(name, configuration, device):
 )
 def test_tile_matches_the_reference(name, device):
     check_tile(name, device)
+
+
+@pytest.mark.parametrize(
+    "schedule", [Schedule(64, 128, 16, 8, 16, 1, 2), Schedule(16, 32, 64, 4, 8, 8, 2)]
+)
+def test_row_tiles_match_the_reference(schedule, device):
+    check_schedule(CASES["matmul-transposed"], "row-tiles", schedule, device)
+
+
+@pytest.mark.parametrize(("lanes", "rows", "keys"), [(128, 8, 16), (256, 2, 32), (128, 4, 64)])
+@pytest.mark.parametrize("configuration", ["gpu", "sm_90"])
+def test_tiled_attention_matches_the_reference(lanes, rows, keys, configuration, device):
+    settings, options = {"lanes": lanes, "rows": rows, "keys": keys}, CONFIGURATIONS[configuration]
+    check_choice(
+        CASES["attention-odd-lengths"], "tiled-attention", settings, device=device, **options
+    )
 
 
 PATCHED = {
@@ -63,7 +79,8 @@ def test_patches_match_the_reference(name, primitive, schedule, device):
         ("conv-tails", "sm_80-f16", "mma"),
         ("attention-guarded", "16-lanes", "vector-attention"),
         ("attention-guarded", "sm_90-bf16", "mma-attention"),
-        ("attention-guarded", "gpu", "register-tiles"),
+        ("matmul-transposed", "gpu", "row-tiles"),
+        ("attention-guarded", "gpu", "tiled-attention"),
     ],
 )
 def test_case_reaches_its_generator(name, configuration, expected, device):

@@ -6,13 +6,11 @@ import math
 from functools import reduce
 from operator import add, mul
 
-from xdsl.ir import SSAValue
-
 from ...dialects import nn, ocl
 from ...errors import Error
 from ...runtime import expr
 from ...runtime.dtypes import f32
-from ...runtime.expr import Dim, Dims
+from ...runtime.expr import Dim
 from ...runtime.target import Target
 from . import approximations
 from .attention import Attention, Heads, finite, has_fixed_heads
@@ -39,20 +37,14 @@ class MatrixAttention(Attention):
     def precision(self, group: nn.Group, target: Target) -> str:
         return str(tensor_core_type(group, target))
 
-    def schedule(self, group: nn.Group, target: Target) -> dict[str, int]:
-        return self.alternatives(group, target)[0].schedule
-
     def alternatives(self, group: nn.Group, target: Target) -> list[Choice]:
-        op = group.anchor
-        assert isinstance(op, nn.AttentionOp)
-        *heads, queries, width = (max(expr.upper(n), 1) for n in op.info.shape)
-        keys, depth = (max(expr.upper(n), 1) for n in nn.info(op.key).shape[-2:])
+        heads, queries, keys, depth, width = self.sizes(group)
 
         def cost(option: tuple[int, int, int]) -> float:
             warps, slices, span = option
             turns, tiles = (
                 math.ceil(keys / (span * slices)),
-                math.prod(heads) * math.ceil(queries / (16 * warps)),
+                heads * math.ceil(queries / (16 * warps)),
             )
             staged = (
                 16 * warps * (depth + 8) + min(turns, 2) * span * slices * (depth + width + 16)
@@ -92,9 +84,9 @@ class _Kernel:
         self._block = self._span * self._slices
         self._turns = expr.ceil_div(heads.keys, self._block)
         stages = min(max(expr.upper(self._turns), 1), 2)
-        self._queries = self._staged(heads.op.query, heads.first_query, 16 * warps, 1)
-        self._keys = self._staged(heads.op.key, 0, self._block, stages)
-        self._values = self._staged(heads.op.values, 0, self._block, stages)
+        self._queries = heads.staged(heads.op.query, dtype, 16 * warps, heads.first_query)
+        self._keys = heads.staged(heads.op.key, dtype, self._block, stages=stages)
+        self._values = heads.staged(heads.op.values, dtype, self._block, stages=stages)
         # Without a bias, scaling keeps the order of the scores, and can wait for the exponent.
         self._scales_late = heads.op.bias is None and heads.op.scale.data > 0
         self._factor = approximations.LOG2_E * (heads.op.scale.data if self._scales_late else 1)
@@ -122,21 +114,6 @@ class _Kernel:
             return self._finish_slices()
         with k.unrolled(2) as lower, k.unrolled(heads.width // 8) as j:
             self._finish(lower, j, self._pair(self._weighted, j, lower), self._totals[lower])
-
-    def _staged(self, value: SSAValue, first: Dim, block: int, stages: int) -> Stager:
-        heads, (*_, rows, extent) = self._heads, nn.info(value).shape
-        columns = expr.upper(extent)
-
-        def source(turn: Dim, row: Dim, column: Dim) -> tuple[Dims, list[Dim]]:
-            position = first + turn * block + row
-            return (*heads.index(value, 0, 0)[:-2], position, column), [below(position, rows)]
-
-        def place(turn: Dim, row: Dim, column: Dim) -> Dim:
-            # A spare piece in each row spreads the rows over the banks.
-            return (turn % stages * block + row) * (columns + 8) + column
-
-        memory = self._k.local(self._dtype, stages * block * (columns + 8))
-        return Stager(heads.body, value, block, columns, 8, source, memory, place)
 
     def _fetch(self, turn: Dim, *stagers: Stager) -> None:
         with self._k.when(below(turn, self._turns)):
