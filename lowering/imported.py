@@ -21,6 +21,14 @@ from ..runtime.signature import Port
 Size: TypeAlias = Dim | range
 Shapes: TypeAlias = Mapping[str, Size | Sequence[Size]]
 
+LARGEST_SIZE = 2**31 - 1
+"""Of a dimension that a model leaves open."""
+
+
+def refuse_lfs_pointer(path: str, start: bytes) -> None:
+    if start.startswith(b"version https://git-lfs"):
+        raise Error(f"{path} is a Git LFS pointer; fetch the model with `git lfs pull`")
+
 
 def refuse_operators(unsupported: Iterable[tuple[str, str]]) -> None:
     """Raise one error for all these pairs of an operator and a node, if there are any."""

@@ -25,7 +25,7 @@ from ..runtime.expr import Dim, Dims
 from ..runtime.signature import Port
 from .converters import blamed_on
 from .image_steps import ONLY_IMAGE, ImageSteps
-from .imported import ImportedModel, Shapes, dimension
+from .imported import LARGEST_SIZE, ImportedModel, Shapes, dimension
 from .pipeline import require_undecided
 from .sources import ModuleSource, Source
 
@@ -87,7 +87,7 @@ class _Image:
                 raise Error(f"the model leaves the size of {target!r} open, so give a size")
             self._least = self._least if steps.resize or window else [*map(expr.upper, self._size)]
             self._free = [f"{target.name}:{axis}" for axis in ("height", "width")]
-        space = [expr.symbol(name, 0, 2**31 - 1) for name in self._free] or self._size
+        space = [expr.symbol(name, 0, LARGEST_SIZE) for name in self._free] or self._size
         if steps.channels:
             given, wanted = map(len, steps.channels.split("2"))
             if isinstance(channels, int) and channels != wanted:

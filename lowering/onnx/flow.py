@@ -12,6 +12,7 @@ from ...errors import Error
 from ...runtime import expr
 from ...runtime.expr import Dim
 from ..operators.sequences import Crossing, Value
+from ..operators.shapes import flipped
 from .node import Node, as_tensor, converts, converts_values
 
 
@@ -53,11 +54,6 @@ def loop(b: Builder, node: Node) -> Sequence[Value]:
         return b.loop(body, crossing.tensors(initial), count=count, condition=condition)
 
     return crossing.values(crossing.settled(build))
-
-
-def _flipped(b: Builder, x: Tensor, axis: int) -> Tensor:
-    extent = x.shape[axis]
-    return b.slice(x, axis, extent - 1, extent, -1)
 
 
 def _scanned(
@@ -124,7 +120,7 @@ def scan(b: Builder, node: Node) -> Sequence[Tensor]:
         len(node.inputs) - len(axes),
     )
     for place, backward in enumerate(node.get("scan_output_directions", ()), states):
-        results[place] = _flipped(b, results[place], 0) if backward else results[place]
+        results[place] = flipped(b, results[place], 0) if backward else results[place]
     for place, axis in enumerate(node.get("scan_output_axes", ()), states):
         order = list(range(1, results[place].rank))
         order.insert(positive_axis(axis, results[place].rank), 0)

@@ -1,15 +1,17 @@
-"""Declares operators of ONNX Runtime, which the onnx package does not know."""
+"""For the operators of ONNX Runtime, which the onnx package does not know."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import onnx
 
+from ...dialects.builder import Tensor
 from ...dialects.layers import Builder
 from ..converters import Results
-from .node import FOREIGN_SCHEMAS, ForeignSchema, Node, converts
+from .node import CONVERTERS, FOREIGN_SCHEMAS, ForeignSchema, Node, converts
 
 C = TypeVar("C", bound=Callable[[Builder, Node], Results])
 _Schema: Any = onnx.defs.OpSchema
@@ -35,3 +37,12 @@ def schema_of(inputs: Sequence[int], attributes: Mapping[str, Any]) -> ForeignSc
 
     known = {key: attribute(key, value) for key, value in attributes.items()}
     return ForeignSchema(inputs[0], inputs[-1], known)
+
+
+def standard(node: Node, operator: str, x: Tensor, **changes: Any) -> Tensor:
+    """What the standard's operator gives for this input, and the node's other fields."""
+    proto = onnx.helper.make_node(operator, [], ["y"])
+    alone = replace(node, proto=proto, inputs=[x], **changes)
+    result = CONVERTERS["", operator](node.builder, alone)
+    assert isinstance(result, Tensor)
+    return result

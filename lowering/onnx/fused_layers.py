@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
-
-import onnx
 
 from ...dialects.builder import Tensor
 from ...dialects.layers import Builder
 from ...errors import Error, UnsupportedError
 from ...runtime import dtypes
+from ..operators.arithmetic import plus
 from ..operators.shapes import swap_last
-from .foreign import declared
+from .foreign import declared, standard
 from .linear import gemm
-from .node import CONVERTERS, Node
+from .node import Node
 from .windows import conv
 
 _ACTIVATIONS = {
@@ -41,15 +39,7 @@ def _activated(node: Node, x: Tensor, parameters: Sequence[float] | None = None)
     )
     if None in values or len(values) < len(names):
         raise Error(f"{kind} needs {' and '.join(names)}")
-    proto = onnx.NodeProto(op_type=kind)
-    alone = replace(node, proto=proto, inputs=[x], attributes=dict(zip(names, values)))
-    result = CONVERTERS["", kind](node.builder, alone)
-    assert isinstance(result, Tensor)
-    return result
-
-
-def _plus(x: Tensor, addend: Tensor | None) -> Tensor:
-    return x if addend is None else x + addend
+    return standard(node, kind, x, attributes=dict(zip(names, values)))
 
 
 @declared(
@@ -62,7 +52,7 @@ def _plus(x: Tensor, addend: Tensor | None) -> Tensor:
     **_WINDOW,
 )
 def fused_conv(b: Builder, node: Node) -> Tensor:
-    y = _plus(conv(b, node), node.optional(3))
+    y = plus(conv(b, node), node.optional(3))
     return _activated(node, y, node.get("activation_params", ()))
 
 
@@ -94,7 +84,7 @@ def fused_matmul(b: Builder, node: Node) -> Tensor:
 @declared("BiasGelu", range(2, 3))
 @declared("FastGelu", range(1, 3))
 def gelu(b: Builder, node: Node) -> Tensor:
-    return b.gelu(_plus(node[0], node.optional(1)), approximate=node.kind == "FastGelu")
+    return b.gelu(plus(node[0], node.optional(1)), approximate=node.kind == "FastGelu")
 
 
 @declared("QuickGelu", range(1, 2), alpha=1.702)
@@ -112,9 +102,9 @@ def simplified_norm(b: Builder, node: Node) -> Tensor:
 @declared("SkipSimplifiedLayerNormalization", range(3, 5), epsilon=1e-12)
 def skip_norm(b: Builder, node: Node) -> Sequence[Tensor | None]:
     centre = node.kind == "SkipLayerNormalization"
-    total = _plus(node[0], node.optional(4 if centre else 3)) + node[1]
+    total = plus(node[0], node.optional(4 if centre else 3)) + node[1]
     y = b.norm(total, [-1], node.get("epsilon"), centre) * node[2]
-    return _plus(y, node.optional(3) if centre else None), None, None, total
+    return plus(y, node.optional(3) if centre else None), None, None, total
 
 
 @declared("EmbedLayerNormalization", range(7, 10), epsilon=1e-12, mask_index_type="INT")

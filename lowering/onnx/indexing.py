@@ -6,7 +6,6 @@ from ...dialects.builder import Tensor, positive_axis
 from ...dialects.layers import Builder
 from ..operators import indexing, shapes
 from .node import Node, converts
-from .reading import element_type
 
 
 @converts("Gather")
@@ -62,8 +61,7 @@ def triangle(b: Builder, node: Node) -> Tensor:
 
 @converts("EyeLike")
 def eye_like(b: Builder, node: Node) -> Tensor:
-    dtype = element_type(node.get("dtype")) if node.get("dtype") else node[0].dtype
-    return b.cast(shapes.diagonals(b, *node[0].shape[-2:]).eq(node.get("k")), dtype)
+    return b.cast(shapes.diagonals(b, *node[0].shape[-2:]).eq(node.get("k")), node.dtype("dtype"))
 
 
 @converts("ReverseSequence")

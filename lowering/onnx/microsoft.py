@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import Any
-
-import onnx
-
 from ...dialects.builder import Tensor, positive_axis
 from ...dialects.layers import Builder
 from ...dialects.quantisation import dequantise, dynamic_parameters, quantise
 from ...errors import Error, UnsupportedError
 from ...runtime import dtypes, expr
 from ...runtime.dtypes import Array
-from .foreign import declared
-from .node import CONVERTERS, Node
+from ..operators.arithmetic import plus
+from .foreign import declared, standard
+from .node import Node
 from .quantisation import by_block, dequantise_linear, optional_zero, per_row, quantise_linear
 
 declared("QuantizeLinear", range(2, 4), axis=1)(quantise_linear)
@@ -35,16 +31,6 @@ def _stored(node: Node, y: Tensor, position: int, like: Tensor) -> Tensor:
     return quantise(y, b.reshape(node[position], ()), b.reshape(zero, ()), dtype)
 
 
-def _standard(node: Node, operator: str, *inputs: Tensor, **changes: Any) -> Tensor:
-    """What the standard's operator gives for these inputs and the node's attributes."""
-    proto = onnx.helper.make_node(operator, [], ["y"])
-    result = CONVERTERS["", operator](
-        node.builder, replace(node, proto=proto, inputs=inputs, **changes)
-    )
-    assert isinstance(result, Tensor)
-    return result
-
-
 @declared("QLinearAdd", range(7, 9))
 @declared("QLinearMul", range(7, 9))
 def binary(b: Builder, node: Node) -> Tensor:
@@ -57,7 +43,7 @@ def binary(b: Builder, node: Node) -> Tensor:
 @declared("QLinearSoftmax", range(5, 6), axis=-1, opset="INT!")
 def unary(b: Builder, node: Node) -> Tensor:
     operator, opset = node.kind.removeprefix("QLinear"), node.get("opset", node.opset)
-    return _stored(node, _standard(node, operator, _real(node, 0), opset=opset), 3, node[0])
+    return _stored(node, standard(node, operator, _real(node, 0), opset=opset), 3, node[0])
 
 
 @declared("QLinearGlobalAveragePool", range(5, 6), channels_last=0)
@@ -75,7 +61,7 @@ def unary(b: Builder, node: Node) -> Tensor:
 def pool(b: Builder, node: Node) -> Tensor:
     x, last = _real(node, 0), node.get("channels_last")
     x = b.transpose(x, (0, -1, *range(1, x.rank - 1))) if last else x
-    y = _standard(node, node.kind.removeprefix("QLinear"), x)
+    y = standard(node, node.kind.removeprefix("QLinear"), x)
     return _stored(node, b.transpose(y, (0, *range(2, y.rank), 1)) if last else y, 3, node[0])
 
 
@@ -102,15 +88,11 @@ def gemm(b: Builder, node: Node) -> Tensor:
     return y if node.optional(7) is None else _stored(node, y, 7, node[0])
 
 
-def _with_bias(y: Tensor, bias: Tensor | None) -> Tensor:
-    return y if bias is None else y + bias
-
-
 @declared("DynamicQuantizeMatMul", range(3, 6))
 def dynamic_matmul(b: Builder, node: Node) -> Tensor:
     scale, zero = dynamic_parameters(node[0])
     left = dequantise(quantise(node[0], scale, zero), scale, zero)
-    return _with_bias(left @ dequantise(node[1], node[2], optional_zero(node, 3)), node.optional(4))
+    return plus(left @ dequantise(node[1], node[2], optional_zero(node, 3)), node.optional(4))
 
 
 @declared("MatMulIntegerToFloat", range(4, 8))
@@ -118,7 +100,7 @@ def matmul_to_float(b: Builder, node: Node) -> Tensor:
     dtype = node[2].dtype
     left = dequantise(node[0], per_row(b, node[2]), per_row(b, optional_zero(node, 4)), dtype)
     right = dequantise(node[1], node[3], optional_zero(node, 5), dtype)
-    return _with_bias(left @ right, node.optional(6))
+    return plus(left @ right, node.optional(6))
 
 
 def _unpacked(packed: Array, bits: int, count: int) -> Array:
@@ -163,7 +145,7 @@ def matmul_blocks(b: Builder, node: Node) -> Tensor:
         zero = by_depth(b.convert(given, dtypes.f32 if given.dtype.is_float else dtypes.i32))
     weights = b.constant(_unpacked(node.known(1).reshape(columns, -1), bits, depth).T)
     scale = by_depth(b.convert(node[2], dtypes.f32))
-    return _with_bias(node[0] @ dequantise(weights, scale, zero, node[0].dtype), node.optional(5))
+    return plus(node[0] @ dequantise(weights, scale, zero, node[0].dtype), node.optional(5))
 
 
 @declared(

@@ -16,7 +16,7 @@ from ...runtime import expr
 from ...runtime.dtypes import Array
 from ...runtime.files import ModelFiles
 from ...runtime.signature import Port
-from ..imported import ImportedModel, Shapes, refuse_operators
+from ..imported import LARGEST_SIZE, ImportedModel, Shapes, refuse_operators
 from ..operators.sequences import Value
 from .extent import require_within_limits
 from .external import external_attributes
@@ -116,7 +116,7 @@ def _port(value: onnx.ValueInfoProto) -> Port:
     shape = tuple(
         dim.dim_value
         if dim.HasField("dim_value") and dim.dim_value >= 0
-        else expr.symbol(dim.dim_param or f"{value.name}:{axis}", 0, 2**31 - 1)
+        else expr.symbol(dim.dim_param or f"{value.name}:{axis}", 0, LARGEST_SIZE)
         for axis, dim in enumerate(value.type.tensor_type.shape.dim)
     )
     try:

@@ -11,8 +11,10 @@ import onnx
 from ...dialects.builder import Tensor, positive_axis
 from ...dialects.layers import Builder
 from ...errors import Error
+from ...runtime.dtypes import DType
 from ..converters import ConverterTable, NodeInputs
 from ..operators.sequences import Value
+from .reading import element_type
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,10 @@ class Node(NodeInputs):
     def axis(self, rank: int | None = None) -> int:
         """The attribute ``axis``, counted from the front of the first input."""
         return positive_axis(self.get("axis", 0), self[0].rank if rank is None else rank)
+
+    def dtype(self, name: str, default: DType | None = None) -> DType:
+        """The type that an attribute names, or else ``default``, or else the first input's."""
+        return element_type(self.get(name)) if self.get(name) else default or self[0].dtype
 
     def setting(self, name: str, position: int, default: Any = None, symbolic: bool = False) -> Any:
         """A list that older opsets hold in an attribute, and newer ones in an input."""

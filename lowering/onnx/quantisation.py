@@ -13,10 +13,8 @@ from ...dialects.layers import Builder
 from ...dialects.quantisation import dequantise, dynamic_parameters, quantise
 from ...errors import Error
 from ...runtime import dtypes, expr
-from ...runtime.dtypes import DType
 from ..operators.casts import saturating_cast
 from .node import Node, converts
-from .reading import element_type
 from .windows import window_options
 
 
@@ -45,15 +43,11 @@ def optional_zero(node: Node, position: int) -> Tensor:
     return node.builder.constant(0, "u8") if node.optional(position) is None else node[position]
 
 
-def _chosen_type(node: Node, attribute: str, default: DType) -> DType:
-    return element_type(node.get(attribute)) if node.get(attribute) else default
-
-
 @converts("QuantizeLinear")
 def quantise_linear(b: Builder, node: Node) -> Tensor:
     scale, zero = _stretched(b, node, 1), _stretched(b, node, 2)
-    dtype = _chosen_type(node, "output_dtype", zero.dtype)
-    precision = _chosen_type(node, "precision", scale.dtype if scale.dtype.is_float else dtypes.f32)
+    dtype = node.dtype("output_dtype", zero.dtype)
+    precision = node.dtype("precision", scale.dtype if scale.dtype.is_float else dtypes.f32)
     precision = dtypes.f32 if precision.is_small else precision
     x, scale = b.convert(node[0], precision), b.convert(scale, precision)
     if dtype.is_float:
@@ -68,7 +62,7 @@ def quantise_linear(b: Builder, node: Node) -> Tensor:
 @converts("DequantizeLinear")
 def dequantise_linear(b: Builder, node: Node) -> Tensor:
     scale, zero = _stretched(b, node, 1), _stretched(b, node, 2)
-    return dequantise(node[0], scale, zero, _chosen_type(node, "output_dtype", scale.dtype))
+    return dequantise(node[0], scale, zero, node.dtype("output_dtype", scale.dtype))
 
 
 @converts("DynamicQuantizeLinear")

@@ -10,19 +10,13 @@ from ...dialects.random_numbers import Draw
 from ...dialects.scalar import INDEX, Scalar, ScalarBuilder
 from ...errors import Error
 from ...runtime import dtypes
-from ...runtime.dtypes import DType
 from .node import Node, converts
-from .reading import element_type
-
-
-def _result_type(node: Node) -> DType:
-    return element_type(node.get("dtype")) if node.get("dtype") else node[0].dtype
 
 
 @converts("RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike")
 def random(b: Builder, node: Node) -> Tensor:
     shape = node[0].shape if node.kind.endswith("Like") else node.get("shape")
-    dtype, seed = _result_type(node), node.get("seed")
+    dtype, seed = node.dtype("dtype"), node.get("seed")
     if node.kind.startswith("RandomUniform"):
         return b.uniform(shape, node.get("low"), node.get("high"), dtype, seed)
     return b.normal(shape, node.get("mean"), node.get("scale"), dtype, seed)
@@ -32,14 +26,14 @@ def random(b: Builder, node: Node) -> Tensor:
 def bernoulli(b: Builder, node: Node) -> Tensor:
     chances = node[0]
     shares = b.uniform(chances.shape, dtype=chances.dtype.compute, seed=node.get("seed"))
-    return b.cast(shares < chances, _result_type(node))
+    return b.cast(shares < chances, node.dtype("dtype"))
 
 
 @converts("Multinomial")
 def multinomial(b: Builder, node: Node) -> Tensor:
     if node[0].rank != 2:
         raise Error(f"{node[0]} is not a batch of log-probabilities")
-    weights, dtype = b.softmax(b.convert(node[0], node[0].dtype.compute)), _result_type(node)
+    weights, dtype = b.softmax(b.convert(node[0], node[0].dtype.compute)), node.dtype("dtype")
 
     def body(draw: Draw, s: ScalarBuilder, row: Scalar, _: Scalar) -> Scalar:
         # The last class that is possible at all takes what rounding leaves over.

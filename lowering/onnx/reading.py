@@ -16,6 +16,7 @@ from ...errors import Error, UnsupportedError
 from ...runtime import dtypes
 from ...runtime.dtypes import Array, DType
 from ...runtime.files import ModelFiles
+from ..imported import refuse_lfs_pointer
 from .external import external_bytes
 
 Source: TypeAlias = "str | os.PathLike[str] | bytes | ModelFiles | onnx.ModelProto"
@@ -49,8 +50,7 @@ def parse(source: Source) -> tuple[onnx.ModelProto, ModelFiles]:
     if isinstance(source, bytes):
         if not source:
             raise Error(f"{label} is empty")
-        if source.startswith(b"version https://git-lfs"):
-            raise Error(f"{label} is a Git LFS pointer; fetch the model with `git lfs pull`")
+        refuse_lfs_pointer(label, source)
         try:
             source = onnx.ModelProto.FromString(source)
         except DecodeError:

@@ -17,11 +17,11 @@ from ...runtime.expr import Dim
 from ...runtime.files import ModelFiles
 from ...runtime.signature import Port
 from ..converters import ValueNeeded, blamed_on
-from ..imported import ImportedModel, Shapes, refuse_operators
+from ..imported import LARGEST_SIZE, ImportedModel, Shapes, refuse_operators
 from .importer import STRUCTURE, Importer
 from .network import Layer, Network, Value, read_network, split_names
 from .node import CONVERTERS
-from .tensors import LARGEST_SIZE, Weights, declared_shape, declared_type, element_type
+from .tensors import Weights, declared_shape, declared_type, element_type
 
 
 class OpenVinoModel(ImportedModel):

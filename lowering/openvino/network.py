@@ -16,6 +16,7 @@ from ...dialects import limits
 from ...errors import Error, UnsupportedError
 from ...runtime.files import ModelFiles
 from ..converters import blamed_on
+from ..imported import refuse_lfs_pointer
 
 VERSIONS = ("10", "11")
 OPSETS = range(1, 18)
@@ -104,7 +105,7 @@ def read_network(files: ModelFiles) -> Network:
     path, text = files.label, files.main
     if not text.strip():
         raise Error(f"{path} is empty")
-    refuse_pointer(path, text)
+    refuse_lfs_pointer(path, text)
     try:
         root = ElementTree.fromstring(text.lstrip(b" \t\r\n"))
     except DefusedXmlException:
@@ -119,11 +120,6 @@ def read_network(files: ModelFiles) -> Network:
     with blamed_on(path):
         limits.NODES.check(sum(layer.get("type") != "Const" for layer in root.iter("layer")))
         return _network(root, 0)
-
-
-def refuse_pointer(path: str, start: bytes) -> None:
-    if start.startswith(b"version https://git-lfs"):
-        raise Error(f"{path} is a Git LFS pointer; fetch the model with `git lfs pull`")
 
 
 def split_names(text: str) -> tuple[str, ...]:

@@ -39,9 +39,6 @@ class Node(NodeInputs):
         """The opset that the layer names. That is usually the first with its version."""
         return self.layer.opset
 
-    def has(self, name: str) -> bool:
-        return name in self.layer.attributes
-
     def text(self, name: str, default: str | None = None) -> str:
         return self._read(name, default, str, "text")
 

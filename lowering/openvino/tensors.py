@@ -12,9 +12,9 @@ from ...errors import Error, UnsupportedError
 from ...runtime import dtypes
 from ...runtime.dtypes import Array, DType
 from ...runtime.files import ModelFiles
-from .network import Layer, refuse_pointer
+from ..imported import LARGEST_SIZE, refuse_lfs_pointer
+from .network import Layer
 
-LARGEST_SIZE = 2**31 - 1
 _ALIASES = {
     "boolean": "bool",
     "fp16": "f16",
@@ -105,5 +105,5 @@ class Weights:
         data = self._files.companion(self._path)
         if not data.size:
             raise Error(f"its data is in {self._path}, which is empty")
-        refuse_pointer(self._path, data[:64].tobytes())
+        refuse_lfs_pointer(self._path, data[:64].tobytes())
         return data

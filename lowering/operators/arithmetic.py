@@ -12,6 +12,10 @@ from ...dialects.scalar import Scalar, ScalarBuilder
 from ...runtime import dtypes
 
 
+def plus(x: Tensor, addend: Tensor | None) -> Tensor:
+    return x if addend is None else x + addend
+
+
 def invert(b: Builder, x: Tensor) -> Tensor:
     return x ^ b.constant(~np.zeros((), x.dtype.numpy))
 

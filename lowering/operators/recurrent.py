@@ -9,6 +9,7 @@ from ...dialects.builder import Tensor
 from ...dialects.control import Iteration
 from ...dialects.layers import Builder
 from ...runtime.expr import Dim
+from .shapes import flipped
 
 Activation = Callable[[Tensor], Tensor]
 
@@ -140,4 +141,4 @@ def over_time(
             state, rows = made.carried, [*made.rows, *rows] if backwards else [*rows, *made.rows]
         return [stack(b, rows, 0), *state]
     *state, hidden = b.loop(body, state, count=count)
-    return [b.slice(hidden, 0, count - 1, count, -1) if backwards else hidden, *state]
+    return [flipped(b, hidden, 0) if backwards else hidden, *state]
