@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,12 +27,12 @@ Padding = int | Sequence[Dim]
 
 
 def _spatial(values: Spatial, count: int) -> tuple[int, ...]:
-    return (values,) * count if isinstance(values, int) else tuple(map(int, values))
+    return tuple(map(int, values)) if isinstance(values, Iterable) else (int(values),) * count
 
 
 def _window(x: Tensor, strides: Spatial, pads: Padding, dilations: Spatial) -> dict[str, Any]:
     count = x.rank - 2
-    widths = (pads,) * count if isinstance(pads, int) else as_dims(pads)
+    widths = as_dims(pads if isinstance(pads, Iterable) else [pads] * count)
     steps = _spatial(dilations, count)
     return {
         "strides": _spatial(strides, count),
@@ -206,7 +206,7 @@ class Builder(Resampling, SelectionBuilder, RandomBuilder):
         """``kind`` is ``max``, ``mean`` or ``l2``; ``padded_mean`` and ``padded_l2`` count the
         padding. With no ``window``, each channel is pooled whole."""
         if window is None:
-            if any(width != 0 for width in ([pads] if isinstance(pads, int) else pads)):
+            if any(width != 0 for width in (pads if isinstance(pads, Iterable) else [pads])):
                 raise Error("pooling with no window takes no padding")
             return self._pool_whole(x, kind)
         options, taps = _window(x, strides, pads, dilations), _spatial(window, x.rank - 2)

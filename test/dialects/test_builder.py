@@ -137,3 +137,10 @@ def test_names_reach_ops_and_survive_folding_while_dead_ops_go():
     op, _ = nn.graphs(b.finish({"y": y}))[0].body.block.ops
     assert origin(op) == ("layer", "scale", "shape")
     assert op.as_call() == ("mul", [op.operands[0], 5.0])
+
+
+def test_window_sizes_may_be_numpy_integers():
+    b, two = clathe.Builder(), np.int64(2)
+    x = b.input("x", (1, 1, 8, 8))
+    assert b.pool(x, "max", two, strides=two, pads=np.int64(1)).shape == (1, 1, 5, 5)
+    assert b.pool(x, "max", pads=np.int64(0)).shape == (1, 1, 1, 1)
