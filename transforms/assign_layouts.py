@@ -22,7 +22,7 @@ from . import pbqp
 from .group_layouts import BodyPlan, Layouts, apply_plan, has_layout
 from .implementation import reorder_cost
 from .layout_choices import Choice, LayoutChoices, is_constant
-from .layout_rules import LayoutPass, make_reorder, reads_in_place, record, set_operand
+from .layout_rules import LayoutPass, hand_operand, make_reorder, reads_in_place, record
 from .rewriting import insert_before, is_computation, wrap
 
 # Microseconds that only break ties: towards agreement, and then towards simple layouts.
@@ -164,7 +164,7 @@ class _Supplier:
                 isinstance(op, nn.ReorderOp) or reads_in_place(op, index, given, wanted, result)
             ):
                 value = self._reordered(value, wanted, op)
-            set_operand(op, index, value)
+            hand_operand(op, index, value)
 
     def finish(self) -> None:
         """Lay out the constants that nothing uses."""

@@ -31,10 +31,10 @@ from .implementation import Implementation, reorder_cost, traffic_cost
 from .layout_rules import (
     LayoutPass,
     accepting,
+    hand_operand,
     make_reorder,
     reads_in_place,
     record,
-    set_operand,
     view_result,
     view_source,
 )
@@ -230,7 +230,7 @@ class _Rules:
             self._hand(use.operation, use.index, value)
 
     def _hand(self, op: Operation, index: int, value: SSAValue) -> None:
-        set_operand(op, index, value)
+        hand_operand(op, index, value)
         if isinstance(op, nn.FusedOp):
             self._changed[op] = None
 

@@ -65,7 +65,7 @@ def make_reorder(value: SSAValue, result: nn.TensorInfo) -> nn.ReorderOp:
     return nn.ReorderOp.make([value], [nn.TensorType(result)])
 
 
-def set_operand(op: Operation, index: int, value: SSAValue) -> None:
+def hand_operand(op: Operation, index: int, value: SSAValue) -> None:
     """Replace an operand. The argument of a fused body takes its type."""
     op.operands[index] = value
     if isinstance(op, nn.FusedOp):

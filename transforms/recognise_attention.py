@@ -19,6 +19,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from ..dialects import nn
+from ..dialects.attributes import NumberAttr
 from ..dialects.layout import reshape_runs
 from ..dialects.plain_op import add_origin, origin, own_name
 from ..dialects.scalar import ScalarBuilder
@@ -85,7 +86,7 @@ def _absorb_scales(op: nn.AttentionOp) -> None:
         value, factor = _unscaled(op.operands[position])
         if value.type == op.operands[position].type and factor != 1:
             set_operand(op, position, value)
-            op.scale = type(op.scale)(op.scale.data * factor)
+            op.scale = NumberAttr(op.scale.data * factor)
 
 
 def _expand(op: nn.AttentionOp) -> None:
