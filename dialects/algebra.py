@@ -70,6 +70,8 @@ _CASTS: dict[type[Operation], tuple[bool | None, bool | None]] = {
 
 def decode(op: Operation) -> tuple[str, Sequence[SSAValue], bool | None] | None:
     """The function that an op applies, its arguments, and whether it reads them as signed."""
+    if known := _DECODED.get(type(op)):
+        return known[0], op.operands, known[1]
     if isinstance(op, arith.CmpfOp | arith.CmpiOp):
         floating = isinstance(op, arith.CmpfOp)
         names = arith.CMPF_COMPARISON_OPERATIONS if floating else arith.CMPI_COMPARISON_OPERATIONS
@@ -80,10 +82,7 @@ def decode(op: Operation) -> tuple[str, Sequence[SSAValue], bool | None] | None:
             return None
         name, signed = _PREDICATES[predicate]
         return name, operands, signed
-    if type(op) not in _DECODED:
-        return None
-    name, signed = _DECODED[type(op)]
-    return name, op.operands, signed
+    return None
 
 
 def constant_of(op: Operation) -> float | None:

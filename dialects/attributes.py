@@ -6,6 +6,7 @@ import dataclasses
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -260,6 +261,10 @@ class BlobAttr(PlainAttr[Blob]):
             parser.raise_error(f"these are not the elements of {dtype}{list(shape)}: {error}")
 
 
+# Every pass over memory asks again, and a network repeats its shapes.
+_address = lru_cache(maxsize=4096)(Layout.address)
+
+
 @dataclass(frozen=True)
 class TensorInfo:
     dtype: DType
@@ -275,15 +280,19 @@ class TensorInfo:
     def physical(self) -> Layout:
         return self.layout or Layout.plain(self.rank)
 
-    @property
+    @cached_property
     def elements(self) -> int:
         """At the upper bounds of the dimensions."""
         return math.prod(map(expr.upper, self.shape))
 
-    @property
+    @cached_property
     def bytes(self) -> int:
         """Memory needed at the upper bounds of the dimensions."""
         return expr.upper(self.physical.size(tuple(map(expr.upper, self.shape)))) * self.dtype.size
+
+    def address(self, index: Dims) -> Dim:
+        """Where the element at ``index`` lies."""
+        return _address(self.physical, self.shape, index)
 
     def with_layout(self, layout: Layout | None) -> TensorInfo:
         return TensorInfo(self.dtype, self.shape, layout if self.shape else None)
@@ -332,9 +341,9 @@ class TensorType(PlainAttr[TensorInfo], TypeAttribute):
 
 def info(value: SSAValue) -> TensorInfo:
     """The element type, shape and layout of a tensor value."""
-    if not isinstance(value.type, TensorType):
-        raise VerifyException(f"expected a tensor, not {value.type}")
-    return value.type.data
+    if not isinstance(kind := value.type, TensorType):
+        raise VerifyException(f"expected a tensor, not {kind}")
+    return kind.data
 
 
 ATTRIBUTES = [

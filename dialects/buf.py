@@ -159,8 +159,7 @@ class Place:
     @property
     def address(self) -> Dim:
         """Elements from the start of the root, over the ``index_variables`` of the view."""
-        root = held(self.root.result)
-        return root.physical.address(root.shape, self.index)
+        return held(self.root.result).address(self.index)
 
 
 @irdl_op_definition

@@ -18,7 +18,8 @@ import re
 import string
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,8 +32,7 @@ _IMAGE_LETTERS = {2: "nc", 3: "ncw", 4: "nchw", 5: "ncdhw"}
 _PIECE = re.compile(r"(\d*)(?:([a-z])(?:\[(\d+),(\d+)\])?|\(([a-z]+)\))")
 
 
-@dataclass(frozen=True)
-class Piece:
+class Piece(NamedTuple):
     """One physical axis: a block of the merged ``dims``, or what is left outside their blocks."""
 
     dims: tuple[int, ...]
@@ -50,6 +50,7 @@ class Layout:
         return Layout(tuple(Piece((dim,)) for dim in order))
 
     @staticmethod
+    @cache
     def plain(rank: int) -> Layout:
         return Layout.ordered(range(rank))
 
@@ -108,7 +109,7 @@ class Layout:
     def rank(self) -> int:
         return len(self.order)
 
-    @property
+    @cached_property
     def is_order(self) -> bool:
         """Whether the layout only permutes dimensions, and so has no spare elements."""
         return self == Layout.ordered(self.order)
@@ -222,6 +223,7 @@ class Layout:
         return [piece.block for piece in self.pieces if piece.block and piece.dims == dims]
 
 
+@lru_cache(maxsize=4096)
 def index_variables(shape: Dims) -> Dims:
     """An index that stands for any element of such a tensor."""
     return tuple(expr.symbol(f"${d}", 0, expr.upper(n) - 1) for d, n in enumerate(shape))
@@ -249,6 +251,19 @@ def reshape_runs(old: Dims, new: Dims) -> list[tuple[tuple[int, ...], tuple[int,
         runs.append((sources[:i], results[:j]))
         sources, results = sources[i:], results[j:]
     return runs
+
+
+def stretch_for_reshape(shape: Dims, old: Dims, new: Dims) -> tuple[Dims, Dims]:
+    """For a tensor that stretches over ``old``: the least shape to broadcast it to, and what to
+    reshape that to, so that it stretches over ``old`` reshaped to ``new``."""
+    wide, reshaped = list(shape), list[Dim]([1] * len(new))
+    for sources, results in reshape_runs(old, new):
+        if _wide(sources, shape):
+            for dim in sources:
+                wide[dim] = old[dim]
+            for dim in results:
+                reshaped[dim] = new[dim]
+    return tuple(wide), tuple(reshaped)
 
 
 @lru_cache(maxsize=4096)

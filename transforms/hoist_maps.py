@@ -8,7 +8,6 @@ several maps share is crossed by each in turn, so an activation of many ops move
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,7 +16,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from ..dialects import nn
-from ..dialects.layout import reshape_runs
+from ..dialects.layout import stretch_for_reshape
+from ..dialects.nn.base import concrete
 from ..runtime import expr
 from ..runtime.dtypes import Array
 from .patterns import constant_array, new_constant, private, producer
@@ -139,15 +139,8 @@ def _before(view: nn.ViewOp, array: Array) -> Array | None:
     old, new = view.source.shape, view.info.shape
     if not isinstance(view, nn.ReshapeOp):
         return array if all(n == 1 or a == b for n, a, b in zip(array.shape, old, new)) else None
-    shape, repeated = [1] * len(old), list(array.shape)
-    for sources, targets in reshape_runs(old, new):
-        if any(array.shape[axis] != 1 for axis in targets):
-            if not all(isinstance(new[axis], int) for axis in targets):
-                return None
-            for axis in targets:
-                repeated[axis] = expr.upper(new[axis])
-            for axis in sources:
-                shape[axis] = expr.upper(old[axis])
-    if math.prod(shape) > max(array.size, _LARGEST_REPEATED):
+    repeated, shape = stretch_for_reshape(array.shape, new, old)
+    count = expr.product(repeated)
+    if not isinstance(count, int) or count > max(array.size, _LARGEST_REPEATED):
         return None
-    return np.broadcast_to(array, repeated).reshape(shape)
+    return np.broadcast_to(array, concrete(repeated, {})).reshape(concrete(shape, {}))

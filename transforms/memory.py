@@ -59,7 +59,7 @@ class Memory:
     @property
     def address(self) -> Dim:
         root, index = self.locate()
-        return root.info.physical.address(root.info.shape, index)
+        return root.info.address(index)
 
     @property
     def is_all_of_root(self) -> bool:

@@ -19,9 +19,9 @@ from xdsl.ir import SSAValue
 
 from ..dialects import nn
 from ..dialects.builder import Tensor
-from ..dialects.layout import reshape_runs
+from ..dialects.layout import stretch_for_reshape
 from ..dialects.quantisation import dequantise, numbers
-from ..runtime import dtypes, expr
+from ..runtime import dtypes
 from ..runtime.dtypes import DType
 from .building import Rebuilder
 from .fold_pads import pad_widths
@@ -86,6 +86,8 @@ def _recognise(b: Rebuilder, op: nn.MapOp) -> None:
     if _is_cast(op) and (inner := producer(op.inputs[0], nn.DequantiseOp)):
         if inner.info.dtype.is_float and numbers(b.of(inner.input)) is not None:
             b.substitute(op, _again(b, inner, b.of(inner.input), op.info.dtype))
+        return None
+    if not any(producer(x, nn.DequantiseOp) for x in op.inputs):
         return None
     for function in ("sub", "mul"):
         for x, other in calls(op, function):
@@ -251,11 +253,5 @@ def _viewed(b: Rebuilder, view: nn.ViewOp, parameter: Tensor) -> Tensor:
         return parameter
     if not isinstance(view, nn.ReshapeOp):
         return parameter
-    wide, shape = list(parameter.shape), list[expr.Dim]([1] * len(new))
-    for sources, targets in reshape_runs(old, new):
-        if any(parameter.shape[axis] != 1 for axis in sources):
-            for axis in sources:
-                wide[axis] = old[axis]
-            for axis in targets:
-                shape[axis] = new[axis]
+    wide, shape = stretch_for_reshape(parameter.shape, old, new)
     return b.reshape(b.broadcast(parameter, wide), shape)
