@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Dialect, SSAValue, TypeAttribute
@@ -184,6 +185,7 @@ class LaunchOp(PlainOp):
     reason = opt_prop_def(TextAttr)
     body = region_def("single_block")
     traits = traits_def(IsolatedFromAbove())
+    REMARKS: ClassVar[tuple[str, ...]] = "label", "reason"
 
     @property
     def reads(self) -> tuple[SSAValue, ...]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Iterable
 from functools import cache
-from typing import Any, Self, cast
+from typing import Any, ClassVar, Self, cast
 
 from xdsl.ir import Attribute, Operation, Region, SSAValue
 from xdsl.irdl import IRDLOperation
@@ -22,10 +22,12 @@ from . import syntax
 from .attributes import BlobAttr, PlainAttr, TextsAttr
 
 _ORIGIN = "origin"
-_REMARKS = _ORIGIN, "label", "reason"
 
 
 class PlainOp(IRDLOperation):
+    REMARKS: ClassVar[tuple[str, ...]] = ()
+    """The properties that are only there for reports."""
+
     @classmethod
     def make(
         cls,
@@ -145,11 +147,13 @@ def fingerprint(op: Operation, numbers: dict[SSAValue, int] | None = None) -> Ha
         regions.append((region.block.arg_types, body))
     for result in op.results:
         numbers[result] = len(numbers) + (1 << 32)
+    remarks = op.REMARKS if isinstance(op, PlainOp) else ()
     # Attributes count too: nn.precision decides how a kernel multiplies.
     properties = tuple(
-        (key, _comparable(value))
-        for key, value in sorted((op.attributes | op.properties).items())
-        if key not in _REMARKS
+        (key, _comparable(entries[key]))
+        for entries, ignored in ((op.properties, remarks), (op.attributes, (_ORIGIN,)))
+        for key in sorted(entries)
+        if key not in ignored
     )
     operands = tuple((numbers[operand], operand.type) for operand in op.operands)
     return op.name, operands, properties, tuple(regions), tuple(op.result_types)

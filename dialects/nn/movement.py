@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -246,6 +246,7 @@ class ReorderOp(TensorOp):
     reason = opt_prop_def(TextAttr)
     result = result_def(TensorType)
     traits = traits_def(Pure())
+    REMARKS: ClassVar[tuple[str, ...]] = ("reason",)
 
     def infer_shape(self) -> Dims:
         return info(self.input).shape
