@@ -8,11 +8,13 @@ import clathe
 import numpy as np
 import pyopencl as cl
 import pytest
+from clathe.lowering.early_builders import start_builders
 from clathe.runtime import devices, instructions
 from clathe.runtime.builders import Builders, builders
 from clathe.runtime.programs import build_all, from_binary
 
 SOURCE = "kernel void {}(global int *p) {{ p[0] = 7; }}"
+WIDTHS = [16, 24, 32, 40, 48] * 2 + [16]
 
 
 def test_a_process_builds_one_program_after_another(device):
@@ -56,28 +58,35 @@ def starts(tmp_path, monkeypatch):
     return attempts
 
 
-def layers(widths, seed=0):
+def layers(widths, seed=0, rows=1):
     b, rng = clathe.Builder(), np.random.default_rng(seed)
-    x = b.input("x", (1, widths[0]))
+    x = b.input("x", (rows, widths[0]))
     for shape in pairwise(widths):
         x = b.relu(x @ rng.standard_normal(shape, np.float32))
     return b.finish({"y": x})
 
 
 def test_they_start_early_only_for_programs_that_the_cache_lacks(starts, device, tmp_path):
-    widths = [16, 24, 32, 40, 48] * 2 + [16]
-    clathe.compile(layers(widths), device=device)
+    clathe.compile(layers(WIDTHS), device=device, disable=["chaining"])
     assert len(starts) == 1
-    clathe.compile(layers(widths, seed=1), device=device)
+    clathe.compile(layers(WIDTHS, seed=1), device=device, disable=["chaining"])
     assert len(starts) == 1
     next(path for path in (tmp_path / "kernels").iterdir() if not path.suffix).unlink()
-    clathe.compile(layers(widths), device=device)
+    clathe.compile(layers(WIDTHS), device=device, disable=["chaining"])
     assert len(starts) == 2
 
 
 def test_none_starts_for_equal_products(starts, device):
     assert len(clathe.compile(layers([16] * 21), device=device).executable.plan.programs) == 1
     assert not starts
+
+
+@pytest.mark.parametrize(("rows", "expected"), [(1, 0), (1 << 20, 1)])
+def test_none_starts_for_one_chain(rows, expected, starts, device):
+    module = clathe.lower(layers(WIDTHS, rows=rows), to="import", target="sm_90")
+    handle = devices.select(device).handle
+    start_builders(Builders(handle), module, handle, None)
+    assert len(starts) == expected
 
 
 def test_none_starts_for_one_missing_program(starts, device):
