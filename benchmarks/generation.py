@@ -97,29 +97,23 @@ def export(folder: Path) -> Path:
     return path
 
 
-def growing(run: Callable[[dict[str, Any]], list[Any]]) -> Generate:
-    def generate(ids: np.ndarray) -> Iterator[np.ndarray]:
+def growing(run: Callable[[dict[str, Any]], Any], fetch: Any = np.asarray) -> Generate:
+    def generate(ids: Any) -> Iterator[np.ndarray]:
         cache = [np.zeros((len(ids), HEADS, 0, HEAD_SIZE), np.float32)] * len(CACHE)
         while True:
             ids, *cache = run(dict(zip(INPUTS, (ids, *cache))))
-            yield ids
+            yield fetch(ids)
 
     return generate
 
 
 def with_clathe(path: Path, device: str, precision: str) -> Generate:
     model = clathe.compile(path, device=device, precision=None if precision == "f32" else precision)
-
-    def run(inputs: dict[str, Any]) -> list[Any]:
-        if device.startswith("cpu"):
-            return list(model.run(inputs).values())
-        if not inputs[INPUTS[1]].size:
-            # With one input on the device, the results stay there.
-            inputs["ids"] = pyopencl.array.to_device(model.queue, inputs["ids"])
-        ids, *cache = model.run(inputs).values()
-        return [ids.get(), *cache]
-
-    return growing(run)
+    if device.startswith("cpu"):
+        return growing(lambda inputs: model.run(inputs).values())
+    generate = growing(lambda inputs: model.run(inputs).values(), pyopencl.array.Array.get)
+    # With one input on the device, the results stay there.
+    return lambda prompt: generate(pyopencl.array.to_device(model.queue, prompt))
 
 
 def cpu_peers(path: Path) -> dict[str, Generate]:

@@ -25,6 +25,7 @@ STAGES: dict[str, list[str]] = {
         "split-transposed-convs",
         "hoist-maps",
         "fold-scales",
+        "hoist-pools",
         "widen-groups",
         "merge-matmuls",
         "fold-constants",

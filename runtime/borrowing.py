@@ -27,6 +27,7 @@ class Borrowed:
         self.bindings: dict[int, Binding] = {}
         """By the array's position among the inputs and outputs."""
         self._windows: list[Any] = []
+        self._written: list[cl.Buffer] = []
 
     def new_output(self, slot: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         size = math.prod(shape) * dtype.itemsize
@@ -36,6 +37,7 @@ class Borrowed:
         start = -memory.ctypes.data % _START
         array = memory[start : start + size].view(dtype).reshape(shape)
         self._borrow(slot, array, cl.mem_flags.READ_WRITE)
+        self._written.append(self.bindings[slot][0])
         return array
 
     def offer_input(self, slot: int, array: Array, at_any_address: bool) -> None:
@@ -46,10 +48,9 @@ class Borrowed:
 
     def give_back(self) -> None:
         """Waits for the run. The kernels' arguments outlive it, and must not hold the arrays."""
-        for buffer, _ in self.bindings.values():
-            mapped: Any = cl.enqueue_map_buffer(
-                self._queue, buffer, cl.map_flags.READ, 0, (buffer.size,), np.dtype(np.uint8)
-            )
+        for buffer in self._written:
+            whole = cl.map_flags.READ, 0, (buffer.size,), np.dtype(np.uint8)
+            mapped: Any = cl.enqueue_map_buffer(self._queue, buffer, *whole, is_blocking=False)
             mapped[0].base.release(self._queue)
         if self._windows:
             self._queue.finish()

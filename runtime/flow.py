@@ -21,12 +21,13 @@ import pyopencl as cl
 
 from ..errors import Error
 from . import expr
+from .device_arrays import is_on_device
 from .dtypes import Array, raw_bytes
 from .executable import Binding, Executable, Launches, require_buffer
 from .expr import Dims
 from .plan import ALIGNMENT, Flow, Piece
 from .repeats import RepeatedLaunches, Track, can_repeat
-from .request import Request, Watcher, is_on_device
+from .request import Request, Watcher
 from .signature import as_array, bind_sizes
 from .sizes import define, match_shapes
 from .steps import Body, Call, Fit, If, Loop, Measure, Slot
@@ -304,7 +305,7 @@ class FlowRequest(Request):
         """In few different sizes, or the pool would keep a buffer for each step of a growth."""
         require_buffer(size, self._device)
         rounded = 1 << (max(size, ALIGNMENT) - 1).bit_length()
-        buffer: Any = self._pool.allocate(rounded if rounded <= _LARGEST_ROUNDED else size)
+        buffer: Any = self._arrays.pool.allocate(rounded if rounded <= _LARGEST_ROUNDED else size)
         return buffer, 0
 
     def _holds(self, condition: _Tensor) -> bool:

@@ -14,9 +14,10 @@ from typing import Any
 
 import pyopencl as cl
 
+from .device_arrays import is_on_device
 from .executable import Executable
 from .flow import new_request
-from .request import Request, is_on_device
+from .request import Request
 
 _MOST_SPARES = 15
 _SHARE_OF_MEMORY = 4

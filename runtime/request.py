@@ -10,23 +10,18 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pyopencl as cl
-import pyopencl.array as cl_array
-import pyopencl.tools as cl_tools
 
 from ..errors import Error
 from .borrowing import LEAST_BYTES, Borrowed
+from .device_arrays import DeviceArrays, is_on_device
 from .dtypes import raw_bytes
 from .executable import Binding, Executable
-from .plan import ALIGNMENT, Node
-from .signature import as_array, bind_sizes, require_large_enough
+from .plan import Node
+from .signature import Signature, as_array, require_large_enough
 from .uploads import Uploader
 
 Watcher: TypeAlias = Callable[[Node, list[cl.Event]], None]
 _NOTHING: Mapping[int, Binding] = {}
-
-
-def is_on_device(value: object) -> bool:
-    return isinstance(value, cl_array.Array)
 
 
 def _is_writable(value: object) -> bool:
@@ -53,14 +48,13 @@ class Request:
 
     def __init__(self, executable: Executable) -> None:
         self.executable, self._queue = executable, executable.queue
-        self._context = self._queue.context
         self._plan = executable.plan
         self._ports = (*self._plan.inputs, *self._plan.outputs)
         """An array's slot is its position here."""
         self._staging: dict[int, cl.Buffer] = {}
-        self._pool = cl_tools.MemoryPool(cl_tools.ImmediateAllocator(self._queue))
-        # Results keep the pool alive, and it should keep no more than them.
-        weakref.finalize(self, self._pool.stop_holding).atexit = False
+        self._arrays, self._signature = DeviceArrays(self._queue), Signature(self._plan.inputs)
+        self._returned = Signature(self._plan.outputs)
+        self._is_cpu = bool(self._queue.device.type & cl.device_type.CPU)
         self._shapes: list[tuple[int, ...]] | None = None
         self._sizes: dict[str, int] = {}
         self._output_shapes: list[tuple[int, ...]] = []
@@ -126,13 +120,13 @@ class Request:
 
     def _resize(self, shapes: list[tuple[int, ...]]) -> None:
         plan = self._plan
-        sizes = bind_sizes(plan.inputs, shapes)
+        sizes = self._signature.bind(shapes)
         require_large_enough(plan.shrinking, sizes)
-        self._output_shapes = [port.shape_at(sizes) for port in plan.outputs]
+        self._output_shapes = self._returned.shapes_at(sizes)
         self._shapes, self._sizes = shapes, sizes
         extents = zip(self._ports, (*shapes, *self._output_shapes))
-        large = any(math.prod(shape) * port.type.size >= LEAST_BYTES for port, shape in extents)
-        self._borrows = large and bool(self._queue.device.type & cl.device_type.CPU)
+        sizes_in_bytes = (math.prod(shape) * port.type.size for port, shape in extents)
+        self._borrows = self._is_cpu and any(size >= LEAST_BYTES for size in sizes_in_bytes)
 
     def _lend(self, arrays: Sequence[Any], borrowed: Borrowed) -> list[Any]:
         """Offers the inputs to be read where they are, and gives results to be written so."""
@@ -189,7 +183,7 @@ class Request:
                         f"{port.type}{list(shape)}"
                     )
             elif on_device:
-                result = cl_array.Array(self._queue, shape, port.dtype, allocator=self._pool)
+                result = self._arrays.new(shape, port.dtype)
             else:
                 result = np.empty(shape, port.dtype)
             results.append(result)
@@ -203,19 +197,8 @@ class Request:
             if slot not in self._staging or self._staging[slot].size < size:
                 self._staging[slot] = self.executable.allocate(size)
             return self._staging[slot], 0
-        if slot >= len(self._plan.inputs) and port.name not in out:
-            return array.base_data, array.offset
-        if array.context != self._context:
-            raise Error(f"{port.name!r} belongs to another context than Model.queue")
-        if array.dtype != port.dtype:
-            raise Error(f"{port.name!r} is {array.dtype} on the device, and must be {port.dtype}")
-        if not array.flags.c_contiguous or array.offset % ALIGNMENT:
-            raise Error(
-                f"{port.name!r} must be dense and start at a multiple of {ALIGNMENT} bytes in its "
-                "buffer; pass a copy"
-            )
-        if array.events and array.queue is not self._queue:
-            cl.enqueue_barrier(self._queue, wait_for=array.events)
+        if slot < len(self._plan.inputs) or port.name in out:
+            self._arrays.admit(port, array)
         return array.base_data, array.offset
 
     def _require_separate(self, arrays: Sequence[Any]) -> None:

@@ -84,6 +84,41 @@ def bind_sizes(ports: Sequence[Port], shapes: Sequence[tuple[int, ...]]) -> dict
     return sizes
 
 
+class Signature:
+    """Works out each shape once, where many ports have the same, as a decoder's caches do."""
+
+    def __init__(self, ports: Sequence[Port]) -> None:
+        self._ports, first = ports, dict[Dims, int]()
+        self._leaders = [first.setdefault(port.shape, at) for at, port in enumerate(ports)]
+        self._distinct = {at: ports[at] for at in first.values()}
+        self._ranges = [
+            (at, slice(axis, axis + 1), (expr.lower(extent),), (expr.upper(extent),))
+            for at, port in self._distinct.items()
+            for axis, extent in enumerate(port.shape)
+        ]
+
+    def takes(self, shapes: Sequence[tuple[int, ...]]) -> bool:
+        # Most refusals need no message to be composed.
+        for at, axis, least, most in self._ranges:
+            if not least <= shapes[at][axis] <= most:
+                return False
+        try:
+            self.bind(shapes)
+        except Error:
+            return False
+        return True
+
+    def bind(self, shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
+        """As ``bind_sizes``."""
+        if [shapes[at] for at in self._leaders] != list(shapes):
+            return bind_sizes(self._ports, shapes)
+        return bind_sizes(list(self._distinct.values()), [shapes[at] for at in self._distinct])
+
+    def shapes_at(self, sizes: Mapping[str, int]) -> list[tuple[int, ...]]:
+        shapes = {at: port.shape_at(sizes) for at, port in self._distinct.items()}
+        return [shapes[at] for at in self._leaders]
+
+
 def require_large_enough(extents: Sequence[tuple[str, Dim]], sizes: Mapping[str, int]) -> None:
     for node, extent in extents:
         if (size := expr.evaluate(extent, sizes)) < 0:

@@ -14,9 +14,8 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 import pyopencl.array as cl_array
 
-from ..errors import Error
 from .dtypes import Array
-from .signature import Port, as_array, bind_sizes
+from .signature import Port, Signature, as_array
 
 KEPT_VARIANTS = 32
 Shapes: TypeAlias = tuple[tuple[int, ...], ...]
@@ -58,12 +57,9 @@ class Variant(Generic[T]):
         """The variant for the same inputs, with its program in another form."""
         return Variant(self.inputs, self.values, program)
 
-    def takes(self, shapes: Shapes) -> bool:
-        try:
-            bind_sizes(self.inputs, shapes)
-        except Error:
-            return False
-        return True
+    @cached_property
+    def signature(self) -> Signature:
+        return Signature(self.inputs)
 
     def assumes(self, demand: Demand) -> bool:
         return all(demand.value(n).tobytes() == x.tobytes() for n, x in self.values.items())
@@ -103,7 +99,10 @@ class Variants(Generic[T]):
         shapes = demand.shapes
         with self._lock:
             if self._taking is None or self._taking[0] != shapes:
-                self._taking = shapes, [each for each in self._last_used if each.takes(shapes)]
+                self._taking = (
+                    shapes,
+                    [each for each in self._last_used if each.signature.takes(shapes)],
+                )
             found = next((each for each in self._taking[1] if each.assumes(demand)), None)
             if found:
                 self._touch(found)

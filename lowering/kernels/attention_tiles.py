@@ -54,7 +54,7 @@ class TiledAttention(Attention):
             loads = depth * (rows + own) + span * (rows + columns)
             turn = rows * (own * (depth + 16) + span * columns + 30) + loads + 250
             chained = each == 1 and lanes == GPU_LANES
-            time = each * lanes / 128 * math.ceil(keys / span) * turn * (1 + 3 / warps)
+            time = each * lanes / 128 * math.ceil(keys / span) * turn * (1 + 1.5 / warps)
             return time + 4000 * (not chained)
 
         options = list(itertools.product(*_SETTINGS.values()))

@@ -229,6 +229,10 @@ class _Kernel:
         k, product = self._k, self._product
         rows = self._shape[0]
         batch, part, block = expr.delinearise(k.tile, (product.batches, self._parts, self._blocks))
+        if 2 * product.sizes[1] > product.sizes[3]:
+            # Cores take runs of tiles, and so keep to their own rows from one node to the next.
+            counts = product.batches, self._blocks, self._parts
+            batch, block, part = expr.delinearise(k.tile, counts)
         first_row = block * self._strips * rows
         strips = expr.minimum(self._strips, self._all_strips - block * self._strips)
         left = self._left_reader(batch, first_row, strips)
@@ -237,6 +241,7 @@ class _Kernel:
             right = self._right_reader(batch, first_column)
             with k.loop(strips) as strip:
                 start = first_row + strip * rows
+                self._fetch_results(batch, start, first_column)
                 if self._has_interior:
                     with k.when(*self._is_interior(batch, start)):
                         sums = self._multiply_in_place(batch, start, partial(right, strip))
@@ -277,6 +282,18 @@ class _Kernel:
             return right((expr.linearise(depth, self._steps),), vector)
 
         return register_tile(self._k, self._multiplier, self._shape, self._steps, left, column)
+
+    def _fetch_results(self, batch: Dim, first_row: Dim, first_column: Dim) -> None:
+        """What the epilogue reads and writes lies in short pieces, which no hardware foresees."""
+        k, body, product = self._k, self._body, self._product
+        if expr.upper(body.group.output.bytes) <= k.target.units * k.target.local_bytes:
+            return
+        read = [x for at, x in enumerate(body.inputs) if body.group.reads_pointwise(at)]
+        for memory in (*read, *body.outputs):
+            line = _LINE_BYTES // memory.info.dtype.size
+            with k.unrolled(self._shape[0]) as row, k.unrolled(math.ceil(self._panel / line)) as n:
+                index = product.result_index(batch, first_row + row, first_column + n * line)
+                k.prefetch(memory.pointer, memory.address(index))
 
     def _finish(self, batch: Dim, first_row: Dim, first_column: Dim, sums: Pointer) -> None:
         k, product, (rows, vectors, width) = self._k, self._product, self._shape

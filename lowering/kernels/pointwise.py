@@ -22,7 +22,7 @@ from .values import Value, at_lane, below
 
 _CPU_TILE_WORK = 1 << 15
 """Element operations that are worth a work-group of their own."""
-_BLOCK = 8
+_CPU_BLOCK = 8
 _CPU_SPAN, _ACROSS_SPAN = 512, 8
 
 Visit = Callable[[Body, list[tuple[Dims, list[Dim]]]], None]
@@ -44,7 +44,7 @@ def sweep(
     last axis.
 
     With ``flat``, vectors may run across the ends of rows. ``across`` is an axis along which an
-    operand lies: a CPU takes it next after a short span, while the operand's lines are cached.
+    operand lies: it is taken next after a short span, while the operand's lines are cached.
     """
     target, shape = job.target, tensor.shape
     width = width or access_width(target, tensor)
@@ -55,33 +55,34 @@ def sweep(
     outer = [dim for dim in tensor.physical.order if dim not in inner]
     length = expr.product(shape[dim] for dim in inner)
     width = widest_vector(length, width, dividing=target.is_gpu and len(inner) == 1)
-    across = across if across in outer and not target.is_gpu else None
+    across = across if across in outer else None
     last = len(shape) - 1 if across is None else across
     extents = [expr.ceil_div(shape[dim], strip) if dim == last else shape[dim] for dim in outer]
     vectors = expr.ceil_div(length, width)
-    if target.is_gpu:
-        span, share = 1, GPU_LANES
-    else:
-        span = vectors if expr.upper(vectors) <= _CPU_SPAN else _CPU_SPAN // 4
-        share = math.ceil(_CPU_TILE_WORK / max(expr.upper(span) * width * strip * work, 1))
+    span = vectors if expr.upper(vectors) <= _CPU_SPAN else _CPU_SPAN // 4
+    share = math.ceil(_CPU_TILE_WORK / max(expr.upper(span) * width * strip * work, 1))
     if across is not None:
         span = expr.minimum(vectors, _ACROSS_SPAN) if isinstance(vectors, int) else _ACROSS_SPAN
         share = math.ceil(_CPU_TILE_WORK / (expr.upper(span) * width * strip * work))
+    # On a GPU, neighbouring lanes take the vectors of a span.
+    side_by_side = _ACROSS_SPAN if target.is_gpu and across is not None else 1
+    if target.is_gpu:
+        span, share = side_by_side, GPU_LANES // side_by_side
     spans = 1 if span == vectors else expr.ceil_div(vectors, span)
     items = expr.product(extents) * spans
     share = share if target.is_gpu else max(min(share, expr.upper(items)), 1)
-    body = job.kernel(share if target.is_gpu else 1, expr.ceil_div(items, share))
+    body = job.kernel(GPU_LANES if target.is_gpu else 1, expr.ceil_div(items, share))
     k = body.k
     with k.loop(1 if target.is_gpu else share) as step:
-        item = k.tile * share + step + k.lane
+        item = k.tile * share + step + k.lane // side_by_side
         with k.when(below(item, items)):
             counts = dict[int | None, Dim](zip(outer, extents)) | {None: spans}
             order = sorted(counts, key=lambda dim: across is not None and dim == across)
             turn = k.assume_below(item, items)
             place = dict(zip(order, expr.delinearise(turn, [counts[dim] for dim in order])))
             positions, part = [place[dim] for dim in outer], place[None]
-            with k.loop(span) as vector:
-                along = (part * span + vector) * width + k.vector(width)
+            with k.loop(1 if target.is_gpu else span) as vector:
+                along = (part * span + vector + k.lane % side_by_side) * width + k.vector(width)
                 index = dict(zip(outer, positions))
                 index |= zip(inner, expr.delinearise(along, [shape[dim] for dim in inner]))
                 strips: list[tuple[Dims, list[Dim]]] = []
@@ -163,30 +164,31 @@ class Pointwise(Generator):
         axes = [t.physical.innermost(t.shape) for t in tensors if t.shape == group.output.shape]
         own = group.output.physical.innermost(group.output.shape)
         across = next((axis for axis in axes if axis != own), None)
-        short = own is None or expr.upper(group.output.shape[own]) < job.target.lanes
+        shape, side = group.output.shape, access_width(job.target, group.output)
+        side = side if job.target.is_gpu else _CPU_BLOCK
+        # Blocks leave a GPU few lanes, which hurts a small tensor more than scattered loads do.
+        plenty = not job.target.is_gpu or group.output.elements >= job.target.units << 12
+        extents = [0 if axis is None else expr.upper(shape[axis]) for axis in (own, across)]
+        if across is not None and min(extents) >= side > 1 and plenty:
+            turn = partial(_finish_block, across=across)
+            return sweep(job, group.output, turn, work=work, strip=side, width=side, across=across)
+        short = own is None or expr.upper(shape[own]) < job.target.lanes
         flat = op is None and (across is None or short or job.target.is_gpu)
-        shape = group.output.shape
-        blocks = own is not None and across is not None and not flat and not job.target.is_gpu
-        if blocks and all(expr.upper(shape[axis or 0]) >= _BLOCK for axis in (own, across)):
-            turn = partial(_finish_block, across=across or 0)
-            return sweep(
-                job, group.output, turn, work=work, strip=_BLOCK, width=_BLOCK, across=across
-            )
-        sweep(job, group.output, visit, work=work, flat=flat, across=across)
+        sweep(job, group.output, visit, work=work, flat=flat, across=None if flat else across)
 
 
 def _finish_block(body: Body, strip: list[tuple[Dims, list[Dim]]], across: int) -> None:
     """Operands that lie ``across`` are read along it, and turned in registers."""
-    k, (first, _), shape = body.k, strip[0], body.group.output.shape
+    k, (first, _), shape, side = body.k, strip[0], body.group.output.shape, len(strip)
     whole = k.for_all_lanes(strip[-1][1]) or [-1]
     with k.when(*whole):
         given: list[dict[SSAValue, Value]] = [{} for _ in strip]
         for argument in body.group.arguments:
             tensor = nn.info(argument)
             if tensor.shape == shape and tensor.physical.innermost(shape) == across:
-                corners = ([at_lane(n, lane) for n in first] for lane in range(_BLOCK))
+                corners = ([at_lane(n, lane) for n in first] for lane in range(side))
                 along = (
-                    [n + k.vector(_BLOCK) * (axis == across) for axis, n in enumerate(at)]
+                    [n + k.vector(side) * (axis == across) for axis, n in enumerate(at)]
                     for at in corners
                 )
                 for known, vector in zip(
@@ -194,18 +196,18 @@ def _finish_block(body: Body, strip: list[tuple[Dims, list[Dim]]], across: int) 
                 ):
                     known[argument] = vector
         body.finish_all([(index, [], None) for index, _ in strip], given)
-    count = expr.minimum(_BLOCK, shape[across] - first[across])
+    count = expr.minimum(side, shape[across] - first[across])
     with k.unless(*whole), k.loop(count, unroll=1) as offset, k.masked(*strip[0][1]):
         body.finish([n + offset * (axis == across) for axis, n in enumerate(first)], None)
 
 
 def _transposed(rows: list[Value]) -> list[Value]:
-    """Swaps blocks of 4, 2 and 1 elements between pairs of rows."""
-    k = rows[0].builder
-    for size in (4, 2, 1):
+    """Swaps ever smaller blocks of elements between pairs of rows."""
+    k, side = rows[0].builder, len(rows)
+    for size in (side >> shift for shift in range(1, side.bit_length())):
         rows = [
-            k.pack([rows[i ^ (i ^ j) & size][j ^ (i ^ j) & size] for j in range(_BLOCK)])
-            for i in range(_BLOCK)
+            k.pack([rows[i ^ (i ^ j) & size][j ^ (i ^ j) & size] for j in range(side)])
+            for i in range(side)
         ]
     return rows
 

@@ -24,6 +24,8 @@ from .values import Value, below
 
 _CPU_WIDTH = 16
 _CPU_STRIP = 64
+_CPU_KEPT = 1 << 16
+"""Up to so many elements, a softmax keeps its powers between passes."""
 _STEPS_IN_REGISTERS = 8
 
 
@@ -85,6 +87,7 @@ class _RowKernel:
         self._k = self._body.k
         self._member: Dim = 0
         self._slot: Dim = 0
+        self._step: Dim = 0
         self._row: dict[int, Dim] = {}
         self._held: list[Value] = []
 
@@ -123,10 +126,25 @@ class _RowKernel:
             elif isinstance(op, nn.NormOp):
                 self._normalise(op, 1 / count.to(self._dtype))
             else:
-                peak = self._fold("larger", lambda x: x)
-                powers = self._fold("add", lambda x: approximations.exp(x - peak()))
-                scale = self._per_row(lambda: approximations.divide(1, powers()))
-                self._write(lambda x: approximations.exp(x - peak()) * scale())
+                self._softmax()
+
+    def _softmax(self) -> None:
+        k, vectors = self._k, expr.upper(self._steps) * self._strip
+        peak = self._fold("larger", lambda x: x)
+        keeps = not k.target.is_gpu and vectors * self._width <= _CPU_KEPT
+        kept = k.private(self._dtype, vectors, self._width) if keeps else None
+
+        def power(x: Value) -> Value:
+            result = approximations.exp(x - peak())
+            if kept:
+                kept[self._step * self._strip + self._slot] = result
+            return result
+
+        powers = self._fold("add", power)
+        scale = self._per_row(lambda: approximations.divide(1, powers()))
+        if kept:
+            return self._write(lambda _: kept[self._step * self._strip + self._slot] * scale())
+        self._write(lambda x: power(x) * scale())
 
     def _hold(self, steps: int) -> None:
         with self._each_vector():
@@ -137,16 +155,35 @@ class _RowKernel:
                         self._body.preload(index)
 
     def _normalise(self, op: nn.NormOp, share: Value) -> None:
-        total = self._fold("add", lambda x: x) if op.centre.data else None
-
         def centred(x: Value) -> Value:
             return x if total is None else x - total() * share
 
-        squares = self._fold("add", lambda x: centred(x) * centred(x))
+        if op.centre.data and self._k.target.is_gpu and not self._held:
+            total, squares = self._moments(share)
+        else:
+            total = self._fold("add", lambda x: x) if op.centre.data else None
+            squares = self._fold("add", lambda x: centred(x) * centred(x))
         scale = self._per_row(
             lambda: approximations.divide(1, (squares() * share + op.epsilon.data).apply("sqrt"))
         )
         self._write(lambda x: centred(x) * scale())
+
+    def _moments(self, share: Value) -> tuple[Callable[[], Value], Callable[[], Value]]:
+        """The sum, and that of the squares about the mean, in one pass by Welford's updates."""
+        k = self._k
+        count, mean, squares = (k.filled(0, self._dtype, 1, self._width) for _ in range(3))
+
+        def add(x: Value) -> None:
+            present = self._is_present()
+            away = present.select(x - mean[0], 0)
+            count[0] = count[0] + present.to(self._dtype)
+            moved = approximations.divide(away, count[0].max(1))
+            mean[0], squares[0] = mean[0] + moved, away.fma(away - moved, squares[0])
+
+        self._each_step(add)
+        total = self._fold_lanes("add", mean[0] * count[0])
+        away = mean[0] - total() * share
+        return total, self._fold_lanes("add", (away * count[0]).fma(away, squares[0]))
 
     @contextmanager
     def _each_vector(self) -> Generator[None]:
@@ -199,39 +236,46 @@ class _RowKernel:
             element = self._body.read(self._op.input, index)
         return entry(element, index[self._op.axis]) if isinstance(self._op, nn.SortOp) else element
 
-    def _each_step(self, action: Callable[[Dim, Value], None]) -> None:
+    def _each_step(self, action: Callable[[Value], None]) -> None:
         k = self._k
         if self._held:
             with self._each_vector():
                 for step, value in enumerate(self._held):
-                    action(step, value)
+                    self._step = step
+                    action(value)
             return
         # A last step that is not full stands apart, so that the others need no mask.
         peeled = (
             isinstance(self._steps, int) and self._length % self._width != 0 and self._steps > 0
         )
         unroll = 8 if k.target.is_gpu else None
-        with k.loop(self._steps - peeled, unroll) as step, self._each_vector():
-            action(step, self._read(step))
+        with k.loop(self._steps - peeled, unroll) as self._step, self._each_vector():
+            action(self._read(self._step))
         if peeled:
+            self._step = self._steps - 1
             with self._each_vector():
-                action(self._steps - 1, self._read(self._steps - 1))
+                action(self._read(self._step))
+
+    def _is_present(self) -> Value:
+        return self._k.holds(*self._position(self._step)[1])
 
     def _fold(self, function: str, term: Callable[[Value], Value]) -> Callable[[], Value]:
         k = self._k
         neutral = identity_of("max" if function == "larger" else function, self._dtype)
         running = k.filled(neutral, self._dtype, self._strip, self._width)
 
-        def add(step: Dim, x: Value) -> None:
-            counted = k.holds(*self._position(step)[1]).select(term(x), neutral)
+        def add(x: Value) -> None:
+            counted = self._is_present().select(term(x), neutral)
             running[self._slot] = k.apply(function, running[self._slot], counted)
 
         self._each_step(add)
         if self._strip > 1:
             return lambda: running[self._slot]
-        total = running[0]
+        return self._fold_lanes(function, running[0])
+
+    def _fold_lanes(self, function: str, total: Value) -> Callable[[], Value]:
         while not self._across and total.width > 1:
-            total = k.apply(function, *total.halves())
+            total = self._k.apply(function, *total.halves())
         return self._per_row(lambda: self._fold_team(function, total))
 
     def _fold_team(self, function: str, total: Value) -> Value:
@@ -264,10 +308,10 @@ class _RowKernel:
                     self._body.write(index, values)
             pending.clear()
 
-        def compute(step: Dim, x: Value) -> None:
-            index, present = self._position(step)
+        def compute(x: Value) -> None:
+            index, present = self._position(self._step)
             with self._k.masked(*present):
-                pending.append((step, self._body.results(index, result(x))))
+                pending.append((self._step, self._body.results(index, result(x))))
             # Stores come after all loads where they can, which lets the loads overlap.
             if not self._held:
                 flush()
