@@ -32,6 +32,7 @@ _PRIVATE_BYTES = 1 << 20
 _LINE_BYTES = 64
 _INTERIOR_STRIPS = 4
 """In a shorter line, too many strips meet its ends."""
+_LIGHT_EPILOGUE, _SHORT_DEPTH = 8, 160
 _SETTINGS = ("rows", "vectors", "width", "strips", "panels")
 
 
@@ -50,7 +51,7 @@ def register_tile(
     """
     (rows, vectors, width), dtype = shape, multiplier.sums
     sums = k.filled(0, dtype, rows * vectors, width)
-    short = len(depths) > 1 and depths[-1] in range(8)
+    short = len(depths) > 1 and depths[-1] in range(4)
     with k.loops(depths, unroll=0 if short else 2) as depth:
         right = [vector(depth, column) for column in range(vectors)]
         for row in range(rows):
@@ -300,8 +301,13 @@ class _Kernel:
         # Requantising is one long chain, so two vectors go through it side by side.
         paired = product.op.multiplies_bytes and width == 8 and vectors % 2 == 0
         together = 2 if paired and product.columns % (2 * width) == 0 else 1
+        # Unrolled, the sums stay in registers, which pays where they are soon made.
+        group, count = self._body.group, expr.minimum(rows, product.rows - first_row)
+        light = group.arithmetic(group.epilogue) <= _LIGHT_EPILOGUE and self._multiplier.group == 1
+        unrolled = light and product.sizes[3] <= _SHORT_DEPTH
         with (
-            k.loop(expr.minimum(rows, product.rows - first_row)) as row,
+            k.unrolled(rows) if unrolled else k.loop(count) as row,
+            k.when(*[below(first_row + row, product.rows)] * unrolled),
             k.unrolled(vectors // together) as v,
         ):
             column = first_column + v * together * width + k.vector(together * width)

@@ -3,15 +3,17 @@
 A *patch* is 6 x 6 pixels of the input, and gives 4 x 4 of the result. Patches and weights are
 evaluated at the points 0, 1, -1, 2, -2 and infinity along both axes. At each of the 36 pairs of
 points, patches times channels meet channels times outputs in a matrix product, and the results are
-interpolated. A tile is a block of patches times some panels of outputs.
+interpolated. A tile is a block of patches times some panels of outputs. It takes a chunk of the
+channels at a time, so that its sums stay in the second cache and a panel's weights in the first.
 
-Weights are evaluated as they are needed, a few channels at a time. Stored, they would take four
-times the memory, and fetching that takes longer than this does. A result that is not finite
-may owe that to a neighbour in its patch, so it is computed again by the definition.
+Weights are evaluated as they are needed, since stored they would take four times the memory. A
+result that is not finite may owe that to a neighbour in its patch, so it is computed again by the
+definition.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -23,7 +25,7 @@ from ...runtime.expr import Dim, Dims
 from ...runtime.target import Target
 from ...transforms.implementation import Placement
 from .added_zeros import recomputed
-from .contraction_cpu import VectorContraction, register_tile, step_cycles, weight_panel
+from .contraction_cpu import VectorContraction, register_tile, step_cycles
 from .generator import Job
 from .multipliers import Multiplier, plain_multiplier
 from .product import Product
@@ -32,11 +34,14 @@ from .values import Pointer, Value, below, inside
 _SETTINGS = ("rows", "vectors", "width", "strips", "panels", "channels")
 _PRIVATE_BYTES = 768 << 10
 _FEWEST_CHANNELS = 16
+_LINE = 16
+"""The floats in a cache line."""
 _WORTHWHILE = 0.8
 """Of a direct convolution's cycles, which is the more accurate."""
-_WEIGHT_ROWS = ((1, 0, 0), (1, 1, 1), (1, -1, 1), (1, 2, 4), (1, -2, 4), (0, 0, 1))
 _SCALES = (1 / 4, -1 / 6, -1 / 6, 1 / 24, 1 / 24, 1)
 """The divisors of the interpolation."""
+_PLACES = (4, 0, 1, 2, 3, 5)
+"""Of the points along the first axis, which are taken in the pairs that share work."""
 
 
 def _evaluate_input(d: Sequence[Value]) -> list[Value]:
@@ -53,15 +58,15 @@ def _evaluate_weights(g: Sequence[Value]) -> list[Value]:
     return [g[0], even + g[1], even - g[1], g[1].fma(2, wide_even), g[1].fma(-2, wide_even), g[2]]
 
 
-def _interpolate(m: Sequence[Value], scales: Sequence[float]) -> list[Value]:
-    first, near, _, far, _, last = scales
+def _interpolate(m: Sequence[Value]) -> list[Value]:
+    first, near, _, far, *_ = _SCALES
     pairs = (m[1] + m[2]) * near, (m[1] - m[2]) * near, m[3] + m[4], m[3] - m[4]
     even, odd, wide_even, wide_odd = pairs
     return [
         m[0].fma(first, wide_even.fma(far, even)),
         wide_odd.fma(2 * far, odd),
         wide_even.fma(4 * far, even),
-        m[5].fma(last, wide_odd.fma(8 * far, odd)),
+        m[5] + wide_odd.fma(8 * far, odd),
     ]
 
 
@@ -70,37 +75,47 @@ def _patch_counts(op: nn.TensorOp) -> Dims:
     return images, expr.ceil_div(height, 4), expr.ceil_div(width, 4)
 
 
+def _vectors(target: Target, outputs: int) -> int:
+    """Of a panel. A narrow one leaves room in the first cache for more channels of weights."""
+    width = min(target.lanes, 16)
+    counts = [1] if outputs <= width else [n for n in (2, 3, 4) if n * width >= _LINE]
+    return min(counts or [4], key=lambda n: -outputs % (n * width))
+
+
+def _held_bytes(patches: int, channels: int, outputs: int) -> int:
+    return 36 * 4 * patches * (channels + outputs)
+
+
 @lru_cache(maxsize=1024)
 def _ranked(
     target: Target, patches: int, outputs: int, channels: int
 ) -> list[tuple[float, tuple[int, ...]]]:
     """The cycles and the values of ``_SETTINGS`` for each schedule, the fastest first."""
-    width = min(target.lanes, 16)
-    panel = weight_panel(target, outputs, width)
-    vectors, panels = panel // width, math.ceil(outputs / panel)
-    found: list[tuple[float, tuple[int, ...]]] = []
-    most_rows = min((target.registers - vectors - 1) // vectors, 12)
+    width, vectors = min(target.lanes, 16), _vectors(target, outputs)
+    panel, most_rows = vectors * width, min((target.registers - vectors - 1) // vectors, 12)
+    panels, found = math.ceil(outputs / panel), list[tuple[float, tuple[int, ...]]]()
     part_sizes = {math.ceil(panels / n) for n in range(1, min(panels, 64) + 1)}
-    for rows in range(max(most_rows - 3, 1), most_rows + 1):
+    for rows in {min(max(most_rows - fewer, 1), patches) for fewer in range(3)}:
         strips = math.ceil(patches / rows)
-        for tile_strips in range(1, min(strips, 12) + 1):
-            held = 36 * 4 * tile_strips * rows * (channels + panel)
-            if held > _PRIVATE_BYTES:
-                break
-            blocks = math.ceil(strips / tile_strips)
-            # The weights of a chunk should stay in the first cache, unless the products dominate.
-            longest = 64 if panel <= 32 and tile_strips > 1 else 32
-            chunk = max(n for n in range(1, longest + 1) if channels % n == 0)
-            strip = 36 * channels * (step_cycles(rows, vectors) + 2 * rows * vectors / chunk)
-            strip = strip * (1 + 0.02 * (held > target.local_bytes * 0.7)) + 110 * rows * vectors
-            per_panel = (
-                strips / blocks * strip + (60 if tile_strips == 1 else 120) * channels * vectors
-            )
-            evaluated = strips / blocks * rows * channels / width * 130
+        for tile_strips, chunk in itertools.product(range(1, min(strips, 12) + 1), (16, 24, 32)):
+            blocks, chunks = math.ceil(strips / tile_strips), math.ceil(channels / chunk)
+            own = min(tile_strips * rows, patches)
+            strip_rows = [rows] * (own // rows) + [own % rows] * (own % rows > 0)
+            products = sum(chunk * step_cycles(n, vectors) + 2.3 * n * vectors for n in strip_rows)
+            # With one strip, weights are used once, and only pay if all stays in the first cache.
+            weights = 90 if chunk * panel > (256 if tile_strips == 1 else 512) else 60
+            per_panel = chunks * (36 * products + weights * chunk * vectors) + 175 * own * vectors
+            evaluated = 180 * own * chunks * math.ceil(chunk / width)
             for size in part_sizes:
-                rounds = math.ceil(blocks * math.ceil(panels / size) / target.units) + 0.1
-                cycles = rounds * (evaluated + size * per_panel)
-                found.append((cycles, (rows, vectors, width, tile_strips, size, chunk)))
+                held = _held_bytes(tile_strips * rows, chunk, size * panel)
+                if held <= _PRIVATE_BYTES:
+                    tiles = blocks * math.ceil(panels / size)
+                    # The last block may be short, which shows where a unit takes several tiles.
+                    share = patches / (own * blocks) if tiles > target.units else 1
+                    rounds = math.ceil(tiles / target.units) * (1 + share) / 2 + 0.05
+                    spills = 1 + 0.3 * max(held / target.local_bytes - 0.7, 0)
+                    cycles = rounds * (evaluated + size * per_panel) * spills
+                    found.append((cycles, (rows, vectors, width, tile_strips, size, chunk)))
     return sorted(found)
 
 
@@ -116,7 +131,8 @@ class Winograd(VectorContraction):
         wide = all(isinstance(n, int) and n >= _FEWEST_CHANNELS for n in (outputs, channels))
         if not (dense and wide and op.taps == (3, 3) and op.info.dtype.compute is dtypes.f32):
             return False
-        direct = math.prod(Product.of(op).sizes) / (2 * min(target.lanes, 16) * target.units)
+        each = step_cycles(6, 2) / (12 * min(target.lanes, 16))
+        direct = math.prod(Product.of(op).sizes) * each / target.units
         return any(cycles < _WORTHWHILE * direct for cycles, _ in self._ranked(group, target)[:1])
 
     def _ranked(self, group: nn.Group, target: Target) -> list[tuple[float, tuple[int, ...]]]:
@@ -136,7 +152,7 @@ class Winograd(VectorContraction):
 
     def operand_layouts(self, group: nn.Group, target: Target, result: Layout) -> list[Layout]:
         lhs = Layout.with_innermost(4, 1)
-        panel = weight_panel(target, Product.of(group.anchor).sizes[2], min(target.lanes, 16))
+        panel = _vectors(target, Product.of(group.anchor).sizes[2]) * min(target.lanes, 16)
         # The taps of a channel lie together.
         return [lhs, Layout((*Layout.plain(4).pieces, Piece((0,), panel)))]
 
@@ -151,51 +167,62 @@ class _Kernel:
         self._op, self._counts = op, _patch_counts(op)
         rows, vectors, width, self._strips, self._panels, self._chunk = map(job.setting, _SETTINGS)
         self._shape, self._panel = (rows, vectors, width), vectors * width
+        # A module's text may ask for more than a thread's stack holds.
+        spare = _PRIVATE_BYTES - _held_bytes(self._strips * rows, self._chunk, 0)
+        fitting = spare // _held_bytes(self._strips * rows, 0, self._panel)
+        self._panels = max(min(self._panels, fitting), 1)
         self._outputs, self._channels = map(expr.upper, nn.info(op.weights).shape[:2])
         self._patches = expr.product(self._counts)
         self._all_strips = expr.ceil_div(self._patches, rows)
         self._all_panels = math.ceil(self._outputs / self._panel)
+        self._chunks = math.ceil(self._channels / self._chunk)
         self._blocks = expr.ceil_div(self._all_strips, self._strips)
         self._parts = math.ceil(self._all_panels / self._panels)
         self._body = job.kernel(1, self._blocks * self._parts)
         self._k = k = self._body.k
-        # An odd number of cache lines in each stride keeps neighbours in different cache sets.
-        self._row = (math.ceil(self._channels / 16) | 1) * 16
-        self._plane = (self._strips * rows * self._row // 16 | 1) * 16
-        self._inputs = k.private(dtypes.f32, 36 * self._plane)
-        self._weights = k.private(dtypes.f32, 6 * self._chunk * vectors, width)
-        self._sums = k.private(dtypes.f32, self._strips * rows * 37 * vectors, width)
+        self._row = self._chunk + -self._chunk % width
+        self._input_plane = _odd_lines(self._strips * rows * self._row)
+        self._sum_plane = _odd_lines(self._strips * rows * self._panel)
+        self._inputs = k.private(dtypes.f32, 36 * self._input_plane)
+        self._weights = k.private(dtypes.f32, 12 * (self._chunk + 1) * vectors, width)
+        self._sums = k.private(dtypes.f32, self._panels * 36 * self._sum_plane // width, width)
+        block, part = expr.delinearise(k.tile, (self._blocks, self._parts))
+        self._first_patch, self._first_panel = block * self._strips * rows, part * self._panels
+        self._own_strips = expr.minimum(self._strips, self._all_strips - block * self._strips)
+        self._own_panels = expr.minimum(self._panels, self._all_panels - self._first_panel)
 
     def build(self) -> None:
-        k, rows = self._k, self._shape[0]
-        part, block = expr.delinearise(k.tile, (self._parts, self._blocks))
-        first = block * self._strips * rows
-        strips = expr.minimum(self._strips, self._all_strips - block * self._strips)
-        with k.loop(strips * rows) as row:
-            self._load_patch(row, k.at_most(first + row, self._patches - 1))
-        factors = self._weight_factors()
-        with k.loop(expr.minimum(self._panels, self._all_panels - part * self._panels)) as panel:
-            column = (part * self._panels + panel) * self._panel
-            with k.loop(math.ceil(self._channels / self._chunk)) as chunk, k.loop(6, 1) as i:
-                self._load_weights(column, chunk, [factors[i * 3 + tap] for tap in range(3)])
-                with k.loop(6, unroll=1) as j, k.loop(strips) as strip:
-                    self._multiply(column, chunk, i, j, strip)
-            with k.loop(expr.minimum(strips * rows, self._patches - first)) as row:
-                self._finish_patch(row, k.assume_below(first + row, self._patches), column)
+        k, rows, first = self._k, self._shape[0], self._first_patch
+        patches = expr.minimum(self._strips * rows, self._patches - first)
+        with k.loop(self._chunks, unroll=1) as chunk:
+            loaded = patches if isinstance(self._patches, int) else self._own_strips * rows
+            with k.loop(loaded, unroll=1) as row:
+                self._load_patch(row, k.at_most(first + row, self._patches - 1), chunk)
+            with k.loop(self._own_panels, unroll=1) as panel, k.loop(3, unroll=1) as pair:
+                following = self._following(panel, chunk)
+                for number in range(3):
+                    with k.when(pair - number, number - pair):
+                        self._load_weights(panel, chunk, number, following)
+                with k.loop(12, unroll=1) as point, k.loop(self._own_strips, unroll=1) as strip:
+                    self._fetch(following, 1, (pair * 12 + point) * self._strips + strip)
+                    self._multiply(panel, chunk, pair, point, strip)
+        with k.loop(patches, unroll=1) as row, k.loop(self._own_panels, unroll=1) as panel:
+            self._finish_patch(row, k.assume_below(first + row, self._patches), panel)
 
-    def _load_patch(self, row: Dim, patch: Dim) -> None:
+    def _column(self, panel: Dim) -> Dim:
+        return (self._first_panel + panel) * self._panel
+
+    def _load_patch(self, row: Dim, patch: Dim, chunk: Dim) -> None:
         k, op, width = self._k, self._op, self._shape[2]
         image, *corner = expr.delinearise(patch, self._counts)
         top, left = op.positions([4 * n for n in corner], (0, 0))
         height, breadth = nn.info(op.input).shape[2:]
-        pieces = math.ceil(self._channels / width)
-
-        def at(i: Dim, j: Dim, piece: Dim) -> Dim:
-            return (i * 6 + j) * self._plane + row * self._row + piece * width + k.vector(width)
+        pieces = self._row // width
+        columns = k.private(dtypes.f32, 36 * pieces, width)
 
         def line(j: Dim) -> None:
             with k.loop(pieces, unroll=1) as piece:
-                channel = piece * width + k.vector(width)
+                channel = chunk * self._chunk + piece * width + k.vector(width)
                 exists = [below(channel, self._channels), *inside(left + j, breadth)]
                 pixels = [
                     self._body.read_or(
@@ -203,8 +230,8 @@ class _Kernel:
                     )
                     for y in (top + i for i in range(6))
                 ]
-                for i, value in enumerate(_evaluate_input([k.widen(x, width) for x in pixels])):
-                    self._inputs[at(i, j, piece)] = value
+                for i, value in zip(_PLACES, _evaluate_input([k.widen(x, width) for x in pixels])):
+                    columns[(i * pieces + piece) * 6 + j] = value
 
         with k.loop(6, unroll=1) as j:
             interior = [*inside(left + j, breadth), top, below(top + 5, height)]
@@ -213,76 +240,99 @@ class _Kernel:
             with k.unless(*interior):
                 line(j)
         with k.loop(6, unroll=1) as i, k.loop(pieces, unroll=1) as piece:
-            values = _evaluate_input([self._inputs[at(i, j, piece)] for j in range(6)])
+            values = _evaluate_input([columns[(i * pieces + piece) * 6 + j] for j in range(6)])
             for j, value in enumerate(values):
-                self._inputs[at(i, j, piece)] = value
+                at = (i * 6 + j) * self._input_plane + row * self._row + piece * width
+                self._inputs[at + k.vector(width)] = value
 
-    def _weight_factors(self) -> Pointer:
-        factors = self._k.private(dtypes.f32, 18)
-        for i, (row, scale) in enumerate(zip(_WEIGHT_ROWS, _SCALES)):
-            for tap, factor in enumerate(row):
-                factors[i * 3 + tap] = factor * scale
-        return factors
-
-    def _load_weights(self, column: Dim, chunk: Dim, factors: Sequence[Value]) -> None:
-        """At the six pairs of points that share their first."""
+    def _load_weights(self, panel: Dim, chunk: Dim, pair: int, following: Dim) -> None:
+        """At the twelve pairs of points whose first is one of two."""
         k, (_, vectors, width) = self._k, self._shape
-        with k.loop(self._chunk, unroll=1) as offset, k.unrolled(vectors) as vector:
-            output, channel = (
-                column + vector * width + k.vector(width),
-                chunk * self._chunk + offset,
-            )
-            exists = [below(output, self._outputs), below(channel, self._channels)]
-            lines: list[Value] = []
-            for x in range(3):
-                indices = ((output, channel, y, x) for y in range(3))
-                g = [self._body.read_or(0, self._op.weights, index, exists) for index in indices]
-                lines.append(g[2].fma(factors[2], g[1].fma(factors[1], g[0] * factors[0])))
-            for j, value in enumerate(_evaluate_weights(lines)):
-                self._weights[(j * self._chunk + offset) * vectors + vector] = value
+        with k.loop(self._chunk, unroll=1) as offset:
+            self._fetch(following, 0, pair * self._chunk + offset)
+            with k.unrolled(vectors) as vector:
+                output = self._column(panel) + vector * width + k.vector(width)
+                channel = chunk * self._chunk + offset
+                exists = [below(output, self._outputs), below(channel, self._channels)]
+                columns = [
+                    _evaluate_weights(
+                        [
+                            self._body.read_or(0, self._op.weights, (output, channel, y, x), exists)
+                            for y in range(3)
+                        ]
+                    )
+                    for x in range(3)
+                ]
+                for half in range(2):
+                    i = _PLACES.index(2 * pair + half)
+                    for j, value in enumerate(_evaluate_weights([each[i] for each in columns])):
+                        self._weights[self._weight_at(half * 6 + j, offset, vector)] = value
 
-    def _sum_at(self, row: Dim, i: Dim, j: Dim, vector: Dim) -> Dim:
-        return (row * 37 + i * 6 + j) * self._shape[1] + vector
+    def _weight_at(self, point: Dim, offset: Dim, vector: Dim) -> Dim:
+        return (point * (self._chunk + 1) + offset) * self._shape[1] + vector
 
-    def _multiply(self, column: Dim, chunk: Dim, i: Dim, j: Dim, strip: Dim) -> None:
-        k, (rows, vectors, _) = self._k, self._shape
-        start = (i * 6 + j) * self._plane + strip * rows * self._row + chunk * self._chunk
-        turn = ((chunk * 6 + i) * 6 + j) * self._strips + strip
-        self._fetch_next_chunk(column, turn)
-        products = register_tile(
-            *(k, plain_multiplier(dtypes.f32), self._shape, (self._chunk,)),
-            lambda row, step: self._inputs[start + row * self._row + step[0]],
-            lambda step, vector: self._weights[(j * self._chunk + step[0]) * vectors + vector],
-        )
-        for branch, adds in ((k.when, False), (k.unless, True)):
-            with branch(-chunk), k.unrolled(rows) as row, k.unrolled(vectors) as vector:
-                at, value = (
-                    self._sum_at(strip * rows + row, i, j, vector),
-                    products[row * vectors + vector],
-                )
-                self._sums[at] = self._sums[at] + value if adds else value
+    def _following(self, panel: Dim, chunk: Dim) -> Dim:
+        """Where the weights start that are needed next."""
+        k = self._k
+        is_last = k.holds(panel + 1 - self._own_panels)
+        wraps = k.as_index(is_last.to(dtypes.i32), 0, 1)
+        column = self._column(panel + 1) - wraps * self._own_panels * self._panel
+        return (column * self._channels + (chunk + wraps) * self._chunk * self._panel) * 9
 
-    def _fetch_next_chunk(self, column: Dim, turn: Dim) -> None:
-        """Each product fetches its share."""
+    def _fetch(self, following: Dim, half: int, turn: Dim) -> None:
+        """Evaluating fetches one half of the next weights, and multiplying the other."""
         source = self._body.direct(self._op.weights)
         if source is not None and source.operand.is_constant:
-            lines = math.ceil(self._chunk * self._panel / (4 * 16 * self._strips))
-            with self._k.unrolled(lines) as line:
-                following = (column * self._channels + self._chunk * self._panel) * 9
-                self._k.prefetch(source.pointer, following + (turn * lines + line) * 16)
+            lines = math.ceil(9 * self._chunk * self._panel / _LINE)
+            early = math.ceil(self._panel / _LINE) * 3 * self._chunk
+            each = math.ceil((lines - early) / (36 * self._strips) if half else self._panel / _LINE)
+            with self._k.unrolled(each) as line:
+                at = following + (half * early + turn * each + line) * _LINE
+                self._k.prefetch(source.pointer, at)
 
-    def _finish_patch(self, row: Dim, patch: Dim, column: Dim) -> None:
-        k, sums, (_, vectors, width) = self._k, self._sums, self._shape
+    def _sum_at(self, panel: Dim, point: Dim, row: Dim, vector: Dim) -> Dim:
+        _, vectors, width = self._shape
+        return (panel * 36 + point) * (self._sum_plane // width) + row * vectors + vector
+
+    def _multiply(self, panel: Dim, chunk: Dim, pair: Dim, point: Dim, strip: Dim) -> None:
+        k, (most, vectors, width) = self._k, self._shape
+        start = (pair * 12 + point) * self._input_plane + strip * most * self._row
+
+        def multiply(rows: int) -> None:
+            products = register_tile(
+                *(k, plain_multiplier(dtypes.f32), (rows, vectors, width), (self._chunk,)),
+                lambda row, step: self._inputs[start + row * self._row + step[0]],
+                lambda step, vector: self._weights[self._weight_at(point, step[0], vector)],
+            )
+            for branch, adds in ((k.when, False), (k.unless, True)):
+                with branch(-chunk), k.unrolled(rows * vectors) as position:
+                    at = self._sum_at(panel, pair * 12 + point, strip * most, position)
+                    self._sums[at] = (
+                        products[position] + self._sums[at] if adds else products[position]
+                    )
+
+        left = self._patches % most
+        if not isinstance(self._patches, int) or not isinstance(left, int) or not left:
+            return multiply(most)
+        whole = self._patches - self._first_patch - (strip + 1) * most
+        with k.when(whole):
+            multiply(most)
+        with k.unless(whole):
+            multiply(left)
+
+    def _finish_patch(self, row: Dim, patch: Dim, panel: Dim) -> None:
+        k, (_, vectors, width) = self._k, self._shape
         image, down, across = expr.delinearise(patch, self._counts)
         height, breadth = self._op.info.shape[2:]
+        lines = k.private(dtypes.f32, 24 * vectors, width)
         with k.loop(6, unroll=1) as j, k.unrolled(vectors) as vector:
-            values = [sums[self._sum_at(row, i, j, vector)] for i in range(6)]
-            for y, value in enumerate(_interpolate(values, [1] * 6)):
-                sums[self._sum_at(row, y, j, vector)] = value
+            values = [self._sums[self._sum_at(panel, i * 6 + j, row, vector)] for i in _PLACES]
+            for y, value in enumerate(_interpolate(values)):
+                lines[(y * vectors + vector) * 6 + j] = value
         with k.loop(expr.minimum(4, height - 4 * down), 1) as y, k.loop(vectors, 1) as vector:
-            values = [sums[self._sum_at(row, y, j, vector)] for j in range(6)]
-            output = column + vector * width + k.vector(width)
-            results, line = _interpolate(values, _SCALES), k.private(dtypes.f32, 4, width)
+            results = _interpolate([lines[(y * vectors + vector) * 6 + j] for j in range(6)])
+            output = self._column(panel) + vector * width + k.vector(width)
+            line = k.private(dtypes.f32, 4, width)
 
             def place(x: Dim) -> tuple[Dims, list[Dim]]:
                 index = (image, output, 4 * down + y, 4 * across + x)
@@ -298,3 +348,8 @@ class _Kernel:
                 index, (in_image, exists) = place(x)
                 with k.when(in_image), k.masked(exists):
                     self._body.write(index, self._body.results(index, line[x]))
+
+
+def _odd_lines(elements: int) -> int:
+    """A stride that sends neighbours to different cache sets."""
+    return (math.ceil(elements / _LINE) | 1) * _LINE
