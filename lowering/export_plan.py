@@ -22,7 +22,9 @@ from ..runtime.signature import Port
 from .export_chains import Chains
 from .export_constants import Constants, packed
 from .export_flow import export_flow
-from .opencl.chains import counter_bytes
+from .export_relays import Relays
+from .opencl import chains as opencl_chains
+from .opencl import relays as opencl_relays
 from .opencl.printer import print_kernels
 
 KERNELS_IN_A_PROGRAM = 4
@@ -35,11 +37,18 @@ _REGIONS: dict[type, Region] = {
 }
 
 
-def export_plan(module: ModuleOp, sm: int, chains: bool = True, cores: int | None = None) -> Plan:
+def export_plan(
+    module: ModuleOp,
+    sm: int,
+    chains: bool = True,
+    cores: int | None = None,
+    relay_groups: int | None = None,
+) -> Plan:
     """``sm`` is the compute capability whose instructions the kernels may use. Without ``chains``,
     the nodes of a chain are launched one by one, unless it is serial. With ``cores``, no launch has
     more groups than that, which limits a CPU on every driver; Intel's runs a part of a device on
-    all its cores."""
+    all its cores. A relay has ``relay_groups``, by default the target's cores. With 0, its nodes
+    are launched one by one."""
     programs, kernels, constants = ocl.programs(module), ocl.kernels(module), Constants()
     chained, host = Chains(kernels, constants, sm, chains), nn.host_of(module)
     steps = {programs[n]: step for n, step in steady_steps(host).items() if 0 <= n < len(programs)}
@@ -48,9 +57,12 @@ def export_plan(module: ModuleOp, sm: int, chains: bool = True, cores: int | Non
     if chains and (sm or not all(map(chained.is_serial, found))):
         constants.bundle([op for p in programs for op in p.walk() if isinstance(op, ocl.NodeOp)])
 
+    groups = nn.module_target(module).units if relay_groups is None else relay_groups
+    relays = Relays(kernels, min(groups, cores or groups))
+
     def export(program: ocl.ProgramOp, starts: Mapping[SSAValue, Address]) -> Plan:
         return _Exporter(program, kernels, cores, starts, constants).plan(
-            chained, steps.get(program)
+            chained, relays, steps.get(program)
         )
 
     if host:
@@ -63,7 +75,7 @@ def export_plan(module: ModuleOp, sm: int, chains: bool = True, cores: int | Non
     bodies = [kernel for key, kernel in kernels.items() if key in used]
     count = min(math.ceil(len(bodies) / KERNELS_IN_A_PROGRAM), _MOST_PROGRAMS)
     sources = [print_kernels(bodies[first::count], sm, bool(cores)) for first in range(count)]
-    return replace(plan, programs=[*chained.sources(), *sources], cores=cores)
+    return replace(plan, programs=[*chained.sources(), *relays.sources(), *sources], cores=cores)
 
 
 def _starts(program: ocl.ProgramOp) -> dict[SSAValue, Address]:
@@ -92,23 +104,28 @@ class _Exporter:
         self._starts, self._constants = dict(starts), constants
         self._launches: list[Launch] = []
         self._alone: dict[ocl.LaunchOp, Launch] = {}
+        self._ends: dict[Operation | None, int] = {}
+        """For each node, the number of the launch that finishes it."""
         self._counter_bytes = 0
 
-    def plan(self, chains: Chains, step: Dim | None) -> Plan:
+    def plan(self, chains: Chains, relays: Relays, step: Dim | None) -> Plan:
         """Without any source yet. ``step`` is that of the steady loop whose body this is."""
         ops, program = self._ops, self._program
-        is_one = sum(isinstance(op, ocl.ChainOp | ocl.NodeOp) for op in ops) == 1
-        ends: dict[Operation, int] = {}
+        is_one = sum(isinstance(op, ocl.ChainOp | ocl.RelayOp | ocl.NodeOp) for op in ops) == 1
         for op in ops:
             if isinstance(op, ocl.ChainOp) and chains.can_print(op):
                 whole, alone = chains.launches(op, self._start_of, step if is_one else None)
-                self._launches.append(whole)
-                self._alone |= zip(op.launches, alone)
-                self._counter_bytes = max(self._counter_bytes, counter_bytes(len(alone)))
-            elif isinstance(op, ocl.ChainOp | ocl.NodeOp):
-                for launch in op.launches:
-                    self._add_launch(launch)
-            ends |= dict.fromkeys(op.walk(), len(self._launches) - 1)
+                counters = opencl_chains.counter_bytes(len(alone))
+                self._add(whole, dict(zip(op.launches, alone)), counters)
+            elif isinstance(op, ocl.RelayOp) and relays.groups:
+                for whole, parts in relays.launches(op, self._start_of):
+                    self._add(whole, parts, opencl_relays.counter_bytes(relays.groups))
+            else:
+                for launch in op.walk():
+                    if isinstance(launch, ocl.LaunchOp):
+                        self._add_launch(launch)
+            for inner in op.walk():
+                self._ends.setdefault(inner, len(self._launches) - 1)
         nodes = [op for op in program.walk() if isinstance(op, ocl.NodeOp)]
         faults = {
             offset: node.label.data
@@ -128,7 +145,7 @@ class _Exporter:
                 if isinstance(op, buf.StateOp)
             },
             nodes=[
-                Node(_report(op, nodes, ends[op]), tuple(self._alone[x] for x in op.launches))
+                Node(_report(op, nodes, self._ends[op]), tuple(self._alone[x] for x in op.launches))
                 for op in nodes
             ],
             launches=self._launches,
@@ -168,8 +185,14 @@ class _Exporter:
         groups = op.tiles.data
         if self._cores:
             groups, sizes = expr.minimum(groups, self._cores), (*sizes, groups)
-        self._alone[op] = Launch(op.kernel.data, lanes, groups, tuple(pointers), sizes)
-        self._launches.append(self._alone[op])
+        launch = Launch(op.kernel.data, lanes, groups, tuple(pointers), sizes)
+        self._add(launch, {op: launch})
+
+    def _add(self, launch: Launch, parts: Mapping[ocl.LaunchOp, Launch], counters: int = 0) -> None:
+        self._ends |= {op.parent_op(): len(self._launches) for op in parts}
+        self._launches.append(launch)
+        self._alone |= parts
+        self._counter_bytes = max(self._counter_bytes, counters)
 
 
 def _json_shape(shape: Dims) -> list[int | str]:

@@ -40,7 +40,8 @@ def plan_for(
     native = describe(device)
     sm = min(vendor_level(module, device), (within or native).sm)
     limited = native.with_cores(threads or native.units) != native
-    return export_plan(module, sm, runs_chains(device), threads if limited else None)
+    groups = 0 if native.is_gpu else native.units
+    return export_plan(module, sm, runs_chains(device), threads if limited else None, groups)
 
 
 def load_module(

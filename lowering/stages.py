@@ -36,7 +36,7 @@ STAGES: dict[str, list[str]] = {
     ],
     "layout": ["assign-layouts", "eliminate-reorders"],
     "buffer": ["order-nodes", "share-buffers", "plan-memory"],
-    "kernel": ["generate-kernels", "chain-launches"],
+    "kernel": ["generate-kernels", "chain-launches", "relay-launches"],
 }
 
 # The layout passes come with the registry of implementations, which transforms cannot import.

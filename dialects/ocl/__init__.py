@@ -28,7 +28,17 @@ from .body import (
     pointee_of,
     vector_of,
 )
-from .program import ChainOp, FaultsOp, KernelOp, LaunchOp, NodeOp, ProgramOp, kernels, programs
+from .program import (
+    ChainOp,
+    FaultsOp,
+    KernelOp,
+    LaunchOp,
+    NodeOp,
+    ProgramOp,
+    RelayOp,
+    kernels,
+    programs,
+)
 from .vendor import (
     CopyAsyncOp,
     CopyCommitOp,
@@ -45,7 +55,7 @@ from .vendor import (
 OCL = Dialect(
     "ocl",
     [
-        *(ProgramOp, ChainOp, NodeOp, LaunchOp, FaultsOp, KernelOp),
+        *(ProgramOp, ChainOp, RelayOp, NodeOp, LaunchOp, FaultsOp, KernelOp),
         *(ConstantOp, IndexOp, HoldsOp, ApplyOp, ExtractOp, LoadOp, StoreOp, PrefetchOp),
         *(PrivateOp, LocalOp, ForOp, IfOp, AwaitOp, BarrierOp, AtomicMaxOp),
         *(ShuffleOp, CopyAsyncOp, CopyCommitOp, CopyWaitOp, LoadMatrixOp, MmaOp),
@@ -86,6 +96,7 @@ __all__ = [
     "PrefetchOp",
     "PrivateOp",
     "ProgramOp",
+    "RelayOp",
     "ShuffleOp",
     "StoreOp",
     "ValueType",

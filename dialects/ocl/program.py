@@ -29,6 +29,10 @@ from ..plain_op import PlainOp, require, verify_dominance
 from .body import BodyOp, PointerType
 
 
+def _require_name(key: TextAttr) -> None:
+    require(key.data.isascii() and key.data.isidentifier(), "the key must be a C name")
+
+
 @irdl_op_definition
 class KernelOp(PlainOp):
     """The work of one tile. Its arguments are the tile's number, the lane's number among the
@@ -51,9 +55,7 @@ class KernelOp(PlainOp):
         return list(self.body.block.args[2 + len(self.pointers) :])
 
     def verify_(self) -> None:
-        require(
-            self.key.data.isascii() and self.key.data.isidentifier(), "the key must be a C name"
-        )
+        _require_name(self.key)
         indices = [*self.body.block.args[:2], *self.sizes]
         require(
             len(self.body.block.args) >= 2 and all(a.type == IndexType() for a in indices),
@@ -140,9 +142,7 @@ class ChainOp(PlainOp):
         return max(sizes or {kernel.lanes.data for kernel in used})
 
     def verify_(self) -> None:
-        require(
-            self.key.data.isascii() and self.key.data.isidentifier(), "the key must be a C name"
-        )
+        _require_name(self.key)
         require(self.groups.data > 0 and self.launches, "a chain needs groups and launches")
         for number, launch in enumerate(self.launches):
             require(expr.upper(launch.tiles.data) > 0, "a launch in a chain needs tiles")
@@ -151,6 +151,30 @@ class ChainOp(PlainOp):
                 all(0 <= other < number for other in waits),
                 "a launch can only wait for earlier ones",
             )
+
+
+@irdl_op_definition
+class RelayOp(PlainOp):
+    """Nodes that the cores of a CPU take in turn, within one launch or a few. A launch in it begins
+    when all tiles of the one before are done."""
+
+    name = "ocl.relay"
+    key = prop_def(TextAttr)
+    body = region_def("single_block")
+    traits = traits_def(NoTerminator())
+
+    @property
+    def nodes(self) -> list[NodeOp]:
+        return [op for op in self.body.ops if isinstance(op, NodeOp)]
+
+    @staticmethod
+    def can_run(kernel: KernelOp) -> bool:
+        return kernel.lanes.data == 1 and not kernel.wide and not kernel.local_bytes
+
+    def verify_(self) -> None:
+        _require_name(self.key)
+        only_nodes = all(isinstance(op, NodeOp) and op.launches for op in self.body.ops)
+        require(self.nodes and only_nodes, "a relay holds nodes with launches, and nothing else")
 
 
 @irdl_op_definition
@@ -169,7 +193,7 @@ class ProgramOp(PlainOp):
         known = kernels(module) if isinstance(module, ModuleOp) else {}
         for op in self.body.walk():
             require(
-                isinstance(op, buf.RootOp | ChainOp | NodeOp | LaunchOp),
+                isinstance(op, buf.RootOp | ChainOp | RelayOp | NodeOp | LaunchOp),
                 f"{op.name} cannot stand here",
             )
             if isinstance(op, buf.AllocOp):
@@ -185,6 +209,9 @@ class ProgramOp(PlainOp):
         for op in self.body.block.ops:
             if isinstance(op, ChainOp):
                 op.lanes(known)
+            if isinstance(op, RelayOp):
+                used = (known[x.kernel.data] for node in op.nodes for x in node.launches)
+                require(all(map(op.can_run, used)), "a relay's kernels must be of one plain lane")
 
 
 def kernels(module: ModuleOp) -> dict[str, KernelOp]:

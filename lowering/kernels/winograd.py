@@ -29,7 +29,7 @@ from .contraction_cpu import VectorContraction, register_tile, step_cycles
 from .generator import Job
 from .multipliers import Multiplier, plain_multiplier
 from .product import Product
-from .values import Pointer, Value, below, inside
+from .values import Value, below, inside
 
 _SETTINGS = ("rows", "vectors", "width", "strips", "panels", "channels")
 _PRIVATE_BYTES = 768 << 10

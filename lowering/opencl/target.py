@@ -19,7 +19,7 @@ from .printer import print_kernels
 class OpenCLTarget(Target):
     """Prints a module's kernels as OpenCL C, after any stages that it still has to pass.
 
-    A module with chains prints as the programs that the driver is given, one after the other.
+    A module with chains or relays prints as the programs that the driver is given, in order.
     With ``portable``, vendor instructions print as their twins.
     """
 
@@ -29,7 +29,8 @@ class OpenCLTarget(Target):
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
         lower_module(module, "kernel")
         sm = 0 if self.portable else nn.module_target(module).sm
-        if any(isinstance(op, ocl.ChainOp) for each in ocl.programs(module) for op in each.walk()):
+        ops = (op for each in ocl.programs(module) for op in each.body.ops)
+        if any(isinstance(op, ocl.ChainOp | ocl.RelayOp) for op in ops):
             programs = enumerate(export_plan(module, sm).programs)
             output.write("\n".join(f"// Program {number}\n{text}" for number, text in programs))
         else:

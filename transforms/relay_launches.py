@@ -1,0 +1,75 @@
+"""Runs neighbouring nodes on a CPU in one launch.
+
+Enqueueing a node keeps one core from the work, and the driver deals its tiles to the cores anew.
+In a relay, the cores go on from node to node, and each keeps to its part of the tensors.
+
+A relay is one program, so a long run of nodes is cut into pieces that are built side by side. A cut
+falls where few kernels are needed on both sides, since those are built twice.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import groupby
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Region
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ..dialects import nn, ocl
+from ..runtime import expr
+from ..runtime.target import Target
+
+_FEWEST_NODES = 10
+_MOST_NODES = 200
+_MOST_POINTERS = 14
+_SHORT_NS = 100_000
+"""Cores that have no tile wait for a node, but only for so long."""
+_PIECE_OPS = 2000
+
+
+@dataclass(frozen=True)
+class RelayLaunches(ModulePass):
+    name = "relay-launches"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        target, kernels = nn.module_target(op), ocl.kernels(op)
+        if target.is_gpu or nn.is_disabled(op, "chaining"):
+            return
+        sizes = {key: sum(1 for _ in kernel.walk()) for key, kernel in kernels.items()}
+        count = sum(isinstance(each, ocl.RelayOp) for each in op.walk())
+        for program in ocl.programs(op):
+            ops = list(program.body.block.ops)
+            nodes = [x if isinstance(x, ocl.NodeOp) else None for x in ops]
+            for suits, group in groupby(nodes, lambda x: x and _suits(x, kernels, target)):
+                run = [node for node in group if node]
+                for piece in _pieces(run, sizes) if suits and len(run) >= _FEWEST_NODES else ():
+                    relay = ocl.RelayOp.make(regions=[Region(Block())], key=f"relay_{count}")
+                    Rewriter.insert_op(relay, InsertPoint.before(piece[0]))
+                    for node in piece:
+                        node.detach()
+                    relay.body.block.add_ops(piece)
+                    count += 1
+
+
+def _suits(node: ocl.NodeOp, kernels: Mapping[str, ocl.KernelOp], target: Target) -> bool:
+    return bool(node.launches) and all(
+        ocl.RelayOp.can_run(kernels[launch.kernel.data])
+        and len(launch.memory) <= _MOST_POINTERS
+        and (expr.upper(launch.tiles.data) >= target.units or node.estimate_ns.data <= _SHORT_NS)
+        for launch in node.launches
+    )
+
+
+def _pieces(run: list[ocl.NodeOp], sizes: Mapping[str, int]) -> Iterator[list[ocl.NodeOp]]:
+    last_use = {x.kernel.data: at for at, node in enumerate(run) for x in node.launches}
+    start, used = 0, set[str]()
+    for at, node in enumerate(run, 1):
+        used |= {launch.kernel.data for launch in node.launches}
+        size, twice = (sum(sizes[k] for k in used if last_use[k] >= n) for n in (0, at))
+        if size >= max(_PIECE_OPS, 6 * twice) or at - start >= _MOST_NODES or at == len(run):
+            yield run[start:at]
+            start, used = at, set[str]()
