@@ -28,7 +28,7 @@ _MOST_NODES = 200
 _MOST_POINTERS = 14
 _SHORT_NS = 100_000
 """Cores that have no tile wait for a node, but only for so long."""
-_PIECE_OPS = 2000
+_PIECE_OPS = 900
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,6 @@ def _pieces(run: list[ocl.NodeOp], sizes: Mapping[str, int]) -> Iterator[list[oc
     for at, node in enumerate(run, 1):
         used |= {launch.kernel.data for launch in node.launches}
         size, twice = (sum(sizes[k] for k in used if last_use[k] >= n) for n in (0, at))
-        if size >= max(_PIECE_OPS, 6 * twice) or at - start >= _MOST_NODES or at == len(run):
+        if size >= max(_PIECE_OPS, 4 * twice) or at - start >= _MOST_NODES or at == len(run):
             yield run[start:at]
             start, used = at, set[str]()

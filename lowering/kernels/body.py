@@ -103,6 +103,7 @@ class Body:
     ) -> Value:
         """As ``read`` where the conditions hold, and ``fill`` elsewhere."""
         memory = None if given else self.direct(value)
+        conditions = [condition for condition in conditions if expr.lower(condition) < 0]
         with self.k.masked(*conditions):
             if memory and not self.k.target.is_gpu and vector_variable(*conditions):
                 element = memory.overreading(index)

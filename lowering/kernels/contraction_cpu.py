@@ -237,10 +237,11 @@ class _Kernel:
         first_row = block * self._strips * rows
         strips = expr.minimum(self._strips, self._all_strips - block * self._strips)
         left = self._left_reader(batch, first_row, strips)
-        with k.loop(expr.minimum(self._panels, self._all_panels - part * self._panels)) as panel:
+        panels = expr.minimum(self._panels, self._all_panels - part * self._panels)
+        with k.loop(panels, unroll=1) as panel:
             first_column = (part * self._panels + panel) * self._panel
             right = self._right_reader(batch, first_column)
-            with k.loop(strips) as strip:
+            with k.loop(strips, unroll=1) as strip:
                 start = first_row + strip * rows
                 self._fetch_results(batch, start, first_column)
                 if self._has_interior:
@@ -306,7 +307,7 @@ class _Kernel:
         light = group.arithmetic(group.epilogue) <= _LIGHT_EPILOGUE and self._multiplier.group == 1
         unrolled = light and product.sizes[3] <= _SHORT_DEPTH
         with (
-            k.unrolled(rows) if unrolled else k.loop(count) as row,
+            k.unrolled(rows) if unrolled else k.loop(count, unroll=1) as row,
             k.when(*[below(first_row + row, product.rows)] * unrolled),
             k.unrolled(vectors // together) as v,
         ):
@@ -352,7 +353,7 @@ class _Kernel:
             return read
         matrix = k.private(multiplier.held, count * stride)
         with (
-            k.loop(strips) as strip,
+            k.loop(strips, unroll=1) as strip,
             k.unless(*self._is_interior(batch, first_row + strip * self._shape[0])),
             k.loop(self._shape[0], unroll=1) as offset,
         ):

@@ -45,7 +45,7 @@ def _function(kernel: ocl.KernelOp, printer: KernelPrinter) -> str:
     pointers = [f"{pointer_name(pointer)}p{i}" for i, pointer in enumerate(kernel.pointers)]
     parameters = ["int tile", *pointers, *(f"int size{i}" for i in range(len(kernel.sizes)))]
     head = f"void {kernel.key.data}_tile({', '.join(parameters)}) {{"
-    attributes = "__attribute__((noinline)) VECTOR_BITS(512)"
+    attributes = "static __attribute__((noinline)) VECTOR_BITS(512)"
     return "\n".join([attributes, head, "  int lane = 0;", *printer.body(), "}\n"])
 
 
