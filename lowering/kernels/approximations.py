@@ -1,6 +1,6 @@
-"""f32 ``exp`` and ``erf`` as plain arithmetic, which stays in vector registers on any driver.
+"""f32 ``exp``, ``tanh`` and ``erf`` as plain arithmetic, which any driver keeps in vectors.
 
-The coefficients are minimax fits. Both functions are within 5e-7 of the true value, relatively.
+The coefficients are minimax fits. The functions are within 5e-7 of the true value, relatively.
 """
 
 from __future__ import annotations
@@ -14,6 +14,8 @@ LOG2_E = 1.4426950408889634
 ROUNDER, ROUNDER_BITS = 1.5 * 2**23, 0x4B400000
 """Adding it to an f32 of less than 2**22 leaves the nearest integer in the low bits."""
 _TWICE_EXP = [2 * c for c in (1, 0.9999997, 0.4999915, 0.16667636, 0.041897934, 0.008290312)]
+_EXPM1 = (1, 0.5, 0.16666577, 0.04166646, 0.00836319, 0.00139337)
+"""Of ``(exp(x) - 1) / x``."""
 _ERFC_ROOT = (
     *(0.14104737, 0.08952656, 0.02451636, 0.003487045),
     *(0.0010960973, 0.0005111933, -0.00011031698, 3.7683432e-05),
@@ -40,12 +42,25 @@ def exp(x: Value) -> Value:
     k = x.builder
     if k.target.is_gpu or x.dtype is not dtypes.f32:
         return x.apply("exp")
-    bounded = x.max(-86.5).min(89)
-    shifted = bounded.fma(LOG2_E, ROUNDER)
+    rest, half_scale = _reduced(x.max(-86.5).min(89))
+    return (x < -86.5).select(0, _polynomial(rest, _TWICE_EXP) * half_scale)
+
+
+def _reduced(x: Value) -> tuple[Value, Value]:
+    """``r`` and ``s``, half of a power of two, such that ``exp(x)`` is ``2 * s * exp(r)``."""
+    k, shifted = x.builder, x.fma(LOG2_E, ROUNDER)
     power = shifted - ROUNDER
-    rest = power.fma(2.12194440e-4, power.fma(-0.693359375, bounded))
     half_scale = k.apply("shl", k.bitcast(shifted, dtypes.u32) + 126, 23)
-    return (x < -86.5).select(0, _polynomial(rest, _TWICE_EXP) * k.bitcast(half_scale, dtypes.f32))
+    return power.fma(2.12194440e-4, power.fma(-0.693359375, x)), k.bitcast(half_scale, dtypes.f32)
+
+
+def tanh(x: Value) -> Value:
+    if x.builder.target.is_gpu or x.dtype is not dtypes.f32:
+        return x.apply("tanh")
+    rest, half_scale = _reduced((abs(x) + abs(x)).min(20))
+    # Half of exp(2x) - 1, with nothing cancelled near 0.
+    grown = (rest * _polynomial(rest, _EXPM1)).fma(half_scale, half_scale - 0.5)
+    return x.call("copysign", grown / (grown + 1), x)
 
 
 def erf(x: Value) -> Value:

@@ -252,6 +252,8 @@ class _Algebra:
             return power
         if function == "div" and self._is_logistic(arguments[1]):
             return approximations.divide(x, arguments[1])
+        if function == "tanh":
+            return approximations.tanh(x)
         if function == "erf":
             x = _inexact(x)
             stored = {output.info.dtype for output in self._body.outputs}

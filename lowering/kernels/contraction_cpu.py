@@ -51,14 +51,24 @@ def register_tile(
     """
     (rows, vectors, width), dtype = shape, multiplier.sums
     sums = k.filled(0, dtype, rows * vectors, width)
-    short = len(depths) > 1 and depths[-1] in range(4)
-    with k.loops(depths, unroll=0 if short else 2) as depth:
+
+    def step(*depth: Dim) -> None:
         right = [vector(depth, column) for column in range(vectors)]
         for row in range(rows):
             left = scalar(row, depth)
             for column, other in enumerate(right):
                 at = row * vectors + column
                 sums[at] = multiplier.multiply_add(left, other, sums[at])
+
+    *outer, last = depths
+    short = bool(outer) and last in range(4)
+    # Asked to unroll an odd count by two, Intel's driver unrolls all of it.
+    odd = int(isinstance(last, int) and last % 2 == 1 and not short)
+    with k.loops(outer, unroll=1) as tap:
+        with k.loop(last - odd, unroll=0 if short else 2) as depth:
+            step(*tap, depth)
+        if odd:
+            step(*tap, last - 1)
     return indexable(sums, rows * vectors)
 
 

@@ -23,6 +23,8 @@ from .values import Value, at_lane, below
 _CPU_TILE_WORK = 1 << 15
 """Element operations that are worth a work-group of their own."""
 _CPU_BLOCK = 8
+_SHARING_ROWS = 4
+"""So many rows share the work of finding where their columns come from."""
 _CPU_SPAN, _ACROSS_SPAN = 512, 8
 
 Visit = Callable[[Body, list[tuple[Dims, list[Dim]]]], None]
@@ -39,9 +41,10 @@ def sweep(
     flat: bool = False,
     width: int | None = None,
     across: int | None = None,
+    strip_axis: int | None = None,
 ) -> None:
-    """A kernel that visits each index of ``tensor``. A strip lies along ``across``, or else the
-    last axis.
+    """A kernel that visits each index of ``tensor``. A strip lies along ``strip_axis``, or
+    else ``across``, or else the last axis.
 
     With ``flat``, vectors may run across the ends of rows. ``across`` is an axis along which an
     operand lies: it is taken next after a short span, while the operand's lines are cached.
@@ -56,7 +59,7 @@ def sweep(
     length = expr.product(shape[dim] for dim in inner)
     width = widest_vector(length, width, dividing=target.is_gpu and len(inner) == 1)
     across = across if across in outer else None
-    last = len(shape) - 1 if across is None else across
+    last = next(axis for axis in (strip_axis, across, len(shape) - 1) if axis is not None)
     extents = [expr.ceil_div(shape[dim], strip) if dim == last else shape[dim] for dim in outer]
     vectors = expr.ceil_div(length, width)
     span = vectors if expr.upper(vectors) <= _CPU_SPAN else _CPU_SPAN // 4
@@ -172,9 +175,27 @@ class Pointwise(Generator):
         if across is not None and min(extents) >= side > 1 and plenty:
             turn = partial(_finish_block, across=across)
             return sweep(job, group.output, turn, work=work, strip=side, width=side, across=across)
+        rows = [axis for axis in group.output.physical.order if axis != own][-1:]
+        if (
+            rows
+            and not job.target.is_gpu
+            and _computes_positions(op, own)
+            and expr.lower(shape[rows[0]]) >= 4 * _SHARING_ROWS
+        ):
+            return sweep(
+                job, group.output, visit, work=work, strip=_SHARING_ROWS, strip_axis=rows[0]
+            )
         short = own is None or expr.upper(shape[own]) < job.target.lanes
         flat = op is None and (across is None or short or job.target.is_gpu)
         sweep(job, group.output, visit, work=work, flat=flat, across=None if flat else across)
+
+
+def _computes_positions(op: nn.TensorOp | None, axis: int | None) -> bool:
+    """Whether it is a short body that works out where to read along an axis, as padding does."""
+    if not isinstance(op, nn.GenerateOp) or axis is None or len(op.inputs) != 1:
+        return False
+    is_straight = not any(inner.regions for inner in op.body.block.ops)
+    return is_straight and len(op.loads) <= 4 and op.operand_axis(0, axis) is None
 
 
 def _finish_block(body: Body, strip: list[tuple[Dims, list[Dim]]], across: int) -> None:

@@ -6,6 +6,7 @@ have in common.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -71,7 +72,7 @@ class Windowed(Generator):
         along_channels = output.physical.innermost(output.shape) == 1
         if along_channels and op.taps[-1] <= _UNROLLED_TAPS and op.strides.data[-1] < op.taps[-1]:
             spare = output.elements // (8 * job.target.units * 4 * GPU_LANES)
-            most = min(spare, 4) if job.target.is_gpu else 4
+            most = min(spare, 4) if job.target.is_gpu else 8 if op.taps[-1] > 4 else 4
             width = expr.upper(output.shape[-1])
             strip = min(range(max(most, 1), 0, -1), key=lambda n: -(-width // n) * (n + 1))
 
@@ -125,11 +126,16 @@ def _totals(body: Body, op: nn.WindowOp, strip: list[tuple[Dims, list[Dim]]]) ->
     looped = next(n for n in range(len(op.taps) + 1) if math.prod(op.taps[n:]) <= _UNROLLED_TAPS)
     running = k.filled(fill, dtype, len(strip), k.width_of(*strip[0][0]))
     with k.loops(op.taps[:looped]) as outer:
-        for slot, (index, conditions) in enumerate(strip):
-            total = running[slot]
-            with k.masked(*conditions):
-                for inner in np.ndindex(*op.taps[looped:]):
-                    total = add_tap(total, index, (*outer, *inner))
+        # In the order of the input, so that each element is loaded and used up at once.
+        steps = itertools.product(np.ndindex(*op.taps[looped:]), range(len(strip)))
+        stride, step = op.strides.data[-1], op.tap_steps[-1]
+        totals = [running[slot] for slot in range(len(strip))]
+        for inner, slot in sorted(
+            steps, key=lambda s: (s[0][:-1], s[1] * stride + sum(s[0][-1:]) * step)
+        ):
+            with k.masked(*strip[slot][1]):
+                totals[slot] = add_tap(totals[slot], strip[slot][0], (*outer, *inner))
+        for slot, total in enumerate(totals):
             running[slot] = total
     return {index: running[slot] for slot, (index, _) in enumerate(strip)}
 

@@ -112,7 +112,9 @@ def test_special_values_pass_through(configuration, device):
     check(module, {"x": data}, **options_for(configuration, device))
 
 
-@pytest.mark.parametrize(("function", "low", "high"), [("exp", -86, 88.7), ("erf", -6, 6)])
+@pytest.mark.parametrize(
+    ("function", "low", "high"), [("exp", -86, 88.7), ("erf", -6, 6), ("tanh", -12, 12)]
+)
 def test_approximations_are_as_accurate_as_stated(function, low, high, configuration, device):
     small = np.geomspace(1e-30, 1, 20_000)
     x = np.concatenate([np.linspace(low, high, 400_000), small, -small]).astype(np.float32)
