@@ -148,6 +148,10 @@ CONTRACTIONS: dict[str, Case] = {
     "matmul-one-row": partial(matmul, lhs=(1, 200), rhs=(200, 100)),
     "matmul-one-column": partial(matmul, lhs=(70, 40), rhs=(40, 1)),
     "matmul-deep": partial(matmul, lhs=(9, 1096), rhs=(1096, 40)),
+    "matmul-sections": partial(matmul, lhs=(27, 2500), rhs=(2500, 40)),
+    "conv-sections": partial(
+        conv, shape=(1, 250, 9, 8), outputs=24, taps=(3, 3), strides=2, pads=1
+    ),
     "matmul-beyond-the-cache": partial(matmul, lhs=(13, 17001), rhs=(17001, 20), constant=False),
     "matmul-batched": partial(matmul, lhs=(2, 3, 33, 24), rhs=(2, 1, 24, 40), constant=False),
     "matmul-batched-weights": partial(matmul, lhs=(1, 20, 32), rhs=(3, 32, 21)),

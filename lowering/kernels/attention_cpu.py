@@ -11,9 +11,8 @@ from ...runtime.target import Target
 from ...transforms.implementation import Placement
 from . import approximations
 from .attention import Attention, Heads, finite, has_fixed_heads
-from .contraction_cpu import register_tile
 from .generator import Job, widest_vector
-from .multipliers import plain_multiplier
+from .multipliers import plain_multiplier, register_tile
 from .values import Value
 
 _FLOATS = plain_multiplier(dtypes.f32)

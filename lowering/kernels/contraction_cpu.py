@@ -2,15 +2,17 @@
 
 A tile is a block of rows times some panels of columns. Its rows are first copied into a private
 matrix, through the loader, unless they can be read where they are. Then each panel of the right
-operand meets each few rows in a register tile. Every sum runs over the depth in order, so results
-do not depend on the schedule. What multiplies is exchangeable: see ``multipliers``.
+operand meets each few rows in a register tile. A long depth is taken in sections, between which
+the sums wait in memory. Every sum runs over the depth in order, so results do not depend on the
+schedule. What multiplies is exchangeable: see ``multipliers``.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache, partial
+from functools import partial
+from typing import cast
 
 from ...dialects import nn
 from ...dialects.layout import Layout, Piece
@@ -20,119 +22,24 @@ from ...runtime.expr import Dim, Dims
 from ...runtime.target import Target
 from ...transforms.implementation import Placement
 from .body import Body
-from .builder import KernelBuilder
+from .cpu_schedules import (
+    PRIVATE_BYTES,
+    SETTINGS,
+    ranked,
+    section_count,
+    spans_panels,
+    weight_panel,
+)
 from .generator import Choice, Job, widest_vector
-from .multipliers import SMALL_BYTES, Multiplier, indexable, multiplier_for
+from .multipliers import SMALL_BYTES, Multiplier, multiplier_for, register_tile
 from .product import Contraction, Product
 from .small_bytes import SmallBytes
 from .values import Pointer, Value, below
 
-_MANY_ROWS = 1 << 20
-_PRIVATE_BYTES = 1 << 20
 _LINE_BYTES = 64
 _INTERIOR_STRIPS = 4
 """In a shorter line, too many strips meet its ends."""
 _LIGHT_EPILOGUE, _SHORT_DEPTH = 8, 160
-_SETTINGS = ("rows", "vectors", "width", "strips", "panels")
-
-
-def register_tile(
-    k: KernelBuilder,
-    multiplier: Multiplier,
-    shape: tuple[int, int, int],
-    depths: Dims,
-    scalar: Callable[[int, Dims], Value],
-    vector: Callable[[Dims, int], Value],
-) -> Pointer:
-    """Sums of ``scalar(row, depth) * vector(depth, column)``.
-
-    ``shape`` is rows, vectors in a row, and lanes. The result holds the vectors row by row, and may
-    be indexed freely.
-    """
-    (rows, vectors, width), dtype = shape, multiplier.sums
-    sums = k.filled(0, dtype, rows * vectors, width)
-
-    def step(*depth: Dim) -> None:
-        right = [vector(depth, column) for column in range(vectors)]
-        for row in range(rows):
-            left = scalar(row, depth)
-            for column, other in enumerate(right):
-                at = row * vectors + column
-                sums[at] = multiplier.multiply_add(left, other, sums[at])
-
-    *outer, last = depths
-    short = bool(outer) and last in range(4)
-    # Asked to unroll an odd count by two, Intel's driver unrolls all of it.
-    odd = int(isinstance(last, int) and last % 2 == 1 and not short)
-    with k.loops(outer, unroll=1) as tap:
-        with k.loop(last - odd, unroll=0 if short else 2) as depth:
-            step(*tap, depth)
-        if odd:
-            step(*tap, last - 1)
-    return indexable(sums, rows * vectors)
-
-
-def step_cycles(rows: int, vectors: int) -> float:
-    """For two multiply-adds and two loads a cycle, with a latency of four."""
-    return max(rows * vectors / 2, (rows + vectors) / 2, 4) + 0.08 * rows + 0.2 * vectors
-
-
-def _spans_panels(columns: int, tile: int, panel: int) -> bool:
-    """Whether tiles of so many columns cover whole panels, and none past the last."""
-    return tile % panel == 0 and math.ceil(columns / panel) % (tile // panel) == 0
-
-
-def weight_panel(target: Target, columns: int, width: int) -> int:
-    """The columns in a panel of constants. The rows have no say, so that the variants of a model
-    for different sizes share one copy."""
-    return register_shape(target, _MANY_ROWS, columns, width)[1] * width
-
-
-def register_shape(
-    target: Target, rows: int, columns: int, width: int, panel: int | None = None
-) -> tuple[int, int]:
-    """The rows and vectors that cover a matrix in the fewest cycles."""
-    shapes = (
-        (r, v)
-        for v in range(1, 9)
-        for r in range(1, 13)
-        if r * v + (v + 1 if r > 1 else 2) <= target.registers
-        and _spans_panels(columns, v * width, panel or v * width)
-    )
-    return min(
-        shapes,
-        key=lambda s: (
-            math.ceil(rows / s[0]) * math.ceil(columns / (s[1] * width)) * step_cycles(*s)
-        ),
-    )
-
-
-@lru_cache(maxsize=1024)
-def _ranked(
-    target: Target, sizes: tuple[int, int, int, int], copied: bool, packed: bool
-) -> list[tuple[int, ...]]:
-    """The values of ``_SETTINGS`` for each schedule, the one with the fewest cycles first."""
-    batches, rows, columns, depth = sizes
-    width = widest_vector(columns, min(target.lanes, 16))
-    panel = weight_panel(target, columns, width) if packed else None
-    tile_rows, vectors = register_shape(target, rows, columns, width, panel)
-    strips, panels = math.ceil(rows / tile_rows), math.ceil(columns / (vectors * width))
-    cached, strip_bytes = min(target.local_bytes // 2, 384 << 10), tile_rows * (depth + 32) * 4
-    most_strips = max(min(_PRIVATE_BYTES // strip_bytes, strips, 32), 1)
-    totals: dict[tuple[int, ...], float] = {}
-    for parts in {math.ceil(panels / math.ceil(panels / n)) for n in range(1, min(panels, 64) + 1)}:
-        tile_panels = math.ceil(panels / parts)
-        weights = tile_panels * vectors * width * depth * 4
-        for tile_strips in range(1, most_strips + 1):
-            blocks = math.ceil(strips / tile_strips)
-            cycles = strips / blocks * tile_panels * (depth * step_cycles(tile_rows, vectors) + 50)
-            cycles *= 1 + 0.05 * (tile_strips * strip_bytes > cached)
-            cycles += tile_strips * tile_rows * depth * (0.4 if copied else 0.15) + 300
-            cycles += weights / (64 if weights <= cached else 12)
-            # Units seldom finish together, and the last waits for about half a tile.
-            total = (math.ceil(batches * blocks * parts / target.units) + 0.15) * cycles
-            totals[tile_rows, vectors, width, tile_strips, tile_panels] = total
-    return sorted(totals, key=totals.__getitem__)
 
 
 def _steps(product: Product, multiplier: Multiplier) -> Dims:
@@ -177,9 +84,10 @@ class VectorContraction(Contraction):
         multiplier = self._multiplier(group, target)
         steps = max(expr.upper(expr.product(_steps(product, multiplier))), 1)
         copied = not _reads_in_place(group, product, multiplier)
-        sizes, packed = (*product.sizes[:3], steps), group.is_constant(product.rhs)
-        for values in _ranked(multiplier.within(target), sizes, copied, packed):
-            yield dict(zip(_SETTINGS, values))
+        sections, packed = section_count(product, multiplier), group.is_constant(product.rhs)
+        sizes, cut = (*product.sizes[:3], steps // sections), sections > 1
+        for values in ranked(multiplier.within(target), sizes, copied, packed, cut):
+            yield dict(zip(SETTINGS, values)) | ({"sections": sections} if cut else {})
 
     def precision(self, group: nn.Group, target: Target) -> str:
         held = self._multiplier(group, target).held
@@ -225,7 +133,17 @@ class _Kernel:
         self._parts = expr.ceil_div(self._all_panels, self._panels)
         self._body: Body = job.kernel(1, product.batches * self._blocks * self._parts)
         self._k = self._body.k
-        self._steps = _steps(product, multiplier)
+        self._sections, self._section = job.setting("sections", optional=True) or 1, cast(Dim, 0)
+        self._whole, self._kept = product, self._strips * self._panels * math.prod(self._shape[:2])
+        """The product, of which ``_product`` is the section at hand, and the vectors of sums."""
+        if self._sections > 1 and (
+            multiplier.group > 1
+            or product.is_planar
+            or product.depths[product.outer_depth_axis] % self._sections != 0
+            or self._kept * self._shape[2] * multiplier.sums.size > PRIVATE_BYTES
+        ):
+            raise Error(f"this {job.group.kind} cannot be cut into {self._sections} sections")
+        self._steps = _steps(product.section(self._sections, 0), multiplier)
         self._loop_steps = self._steps
         """The same, or all of them as one axis."""
         self._small: SmallBytes | None = None
@@ -246,28 +164,70 @@ class _Kernel:
             batch, block, part = expr.delinearise(k.tile, counts)
         first_row = block * self._strips * rows
         strips = expr.minimum(self._strips, self._all_strips - block * self._strips)
-        left = self._left_reader(batch, first_row, strips)
         panels = expr.minimum(self._panels, self._all_panels - part * self._panels)
-        with k.loop(panels, unroll=1) as panel:
-            first_column = (part * self._panels + panel) * self._panel
-            right = self._right_reader(batch, first_column)
-            with k.loop(strips, unroll=1) as strip:
-                start = first_row + strip * rows
-                self._fetch_results(batch, start, first_column)
-                if self._has_interior:
-                    with k.when(*self._is_interior(batch, start)):
-                        sums = self._multiply_in_place(batch, start, partial(right, strip))
-                        self._finish(batch, start, first_column, sums)
-                with k.unless(*self._is_interior(batch, start)):
-                    if self._small:
-                        sums = self._small.multiply(strip, lambda word, v: right(strip, (word,), v))
-                    else:
-                        sums = register_tile(
-                            *(k, self._multiplier, self._shape, self._loop_steps),
-                            lambda row, step: left(strip * rows + row, step),
-                            partial(right, strip),
-                        )
-                    self._finish(batch, start, first_column, sums)
+        kept = k.private(self._multiplier.sums, self._kept, self._shape[2])
+        with k.loop(self._sections, unroll=1) as self._section:
+            self._product = product.section(self._sections, self._section)
+            left = self._left_reader(batch, first_row, strips)
+            with k.loop(panels, unroll=1) as panel:
+                first_column = (part * self._panels + panel) * self._panel
+                right = self._right_reader(
+                    batch, first_column, self._following(part, panel, panels)
+                )
+                with k.loop(strips, unroll=1) as strip:
+                    corner = batch, first_row + strip * rows, first_column
+                    first_kept = (panel * self._strips + strip) * math.prod(self._shape[:2])
+                    self._strip(corner, strip, left, partial(right, strip), (kept, first_kept))
+
+    def _strip(
+        self,
+        corner: tuple[Dim, Dim, Dim],
+        strip: Dim,
+        left: Callable[[Dim, Dims], Value],
+        right: Callable[[Dims, int], Value],
+        place: tuple[Pointer, Dim],
+    ) -> None:
+        """``corner`` is the batch, the first row and the first column. ``place`` is where its sums
+        wait between sections."""
+        k, (batch, start, _), (rows, vectors, _), (kept, first) = (
+            self._k,
+            corner,
+            self._shape,
+            place,
+        )
+        is_last = self._section + 1 - self._sections
+
+        def resume(sums: Pointer) -> None:
+            with k.when(self._section - 1), k.unrolled(rows * vectors) as at:
+                sums[at] = kept[first + at]
+
+        with k.when(is_last):
+            self._fetch_results(*corner)
+        if self._has_interior:
+            with k.when(*self._is_interior(batch, start)):
+                self._finish(*corner, self._multiply_in_place(batch, start, right))
+        with k.unless(*self._is_interior(batch, start)):
+            if self._small:
+                sums = self._small.multiply(strip, lambda word, v: right((word,), v))
+            else:
+                sums = register_tile(
+                    *(k, self._multiplier, self._shape, self._loop_steps),
+                    *(lambda row, step: left(strip * rows + row, step), right, resume),
+                )
+            with k.when(is_last):
+                self._finish(*corner, sums)
+            with k.unless(is_last), k.unrolled(rows * vectors) as at:
+                kept[first + at] = sums[at]
+
+    def _following(self, part: Dim, panel: Dim, panels: Dim) -> Dim:
+        """Where the packed weights start that are needed after this panel's."""
+        k, length = self._k, expr.product(self._steps) * self._multiplier.group * self._panel
+        wraps: Dim = 0
+        if self._sections > 1:
+            last_panel = k.holds(panel + 1 - panels, self._sections - 2 - self._section)
+            wraps = k.as_index(last_panel.to(dtypes.i32), 0, 1)
+        number = part * self._panels + panel + 1 - wraps * panels
+        return (number * self._sections + self._section + wraps) * length
 
     def _is_interior(self, batch: Dim, start: Dim) -> list[Dim]:
         """The conditions under which a strip lies in one line of the result, clear of padding."""
@@ -339,7 +299,7 @@ class _Kernel:
         source, group = body.direct(product.lhs), multiplier.group
         in_place = (
             source is not None
-            and _reads_in_place(body.group, product, multiplier)
+            and _reads_in_place(body.group, self._whole, multiplier)
             and source.info.physical.is_order
             and source.info.physical.innermost(source.info.shape) == product.lhs_depth_axis
         )
@@ -347,7 +307,7 @@ class _Kernel:
         line = _LINE_BYTES // multiplier.held.size
         stride = (math.ceil(expr.upper(expr.product(self._steps)) * group / line) | 1) * line
         count = self._strips * self._shape[0]
-        if in_place or count * stride * multiplier.held.size > _PRIVATE_BYTES:
+        if in_place or count * stride * multiplier.held.size > PRIVATE_BYTES:
             self._has_interior = False
 
             def read(row: Dim, step: Dims) -> Value:
@@ -426,7 +386,9 @@ class _Kernel:
         with k.unless(*interior):
             copy_taps(unroll=None)
 
-    def _right_reader(self, batch: Dim, first_column: Dim) -> Callable[[Dim, Dims, int], Value]:
+    def _right_reader(
+        self, batch: Dim, first_column: Dim, following: Dim
+    ) -> Callable[[Dim, Dims, int], Value]:
         k, product, body, multiplier = self._k, self._product, self._body, self._multiplier
         _, vectors, width = self._shape
         source, steps = body.direct(product.rhs), expr.product(self._steps)
@@ -435,8 +397,8 @@ class _Kernel:
             and source.operand.is_whole
             and (source.operand.is_constant or multiplier.group == 1)
             and any(
-                source.info.layout == _panel_layout(product, panel, multiplier)
-                and _spans_panels(expr.upper(product.columns), self._panel, panel)
+                source.info.layout == _panel_layout(self._whole, panel, multiplier)
+                and spans_panels(expr.upper(product.columns), self._panel, panel)
                 for panel in range(width, self._panel + 1, width)
             )
             and (
@@ -465,13 +427,12 @@ class _Kernel:
                     # Each strip fetches its share of the next panel.
                     turn = strip * steps + expr.linearise(step, self._loop_steps)
                     ahead = turn * math.ceil(self._panel * multiplier.group / self._strips)
-                    following = (first_column + self._panel) * steps * multiplier.group
                     k.prefetch(source.pointer, following + ahead)
                 return reader(step, vector)
 
             return value
 
-        fits = expr.upper(steps) * self._panel * multiplier.sums.size <= _PRIVATE_BYTES
+        fits = expr.upper(steps) * self._panel * multiplier.sums.size <= PRIVATE_BYTES
         if not fits or self._strips == 1 or (is_packed and not multiplier.widens):
             return fetching(read)
         panel = k.private(multiplier.operands, expr.upper(steps) * vectors, width)

@@ -1,4 +1,4 @@
-"""The multiply primitives of the CPU schedule.
+"""The multiply primitives of the CPU schedule, and the register tile that they work in.
 
 A lane of a register tile takes in one, two or four steps of the depth at once. Where it is more
 than one, both operands are *words*: i32 that hold so many neighbours along the depth.
@@ -6,15 +6,16 @@ than one, both operands are *words*: i32 that hold so many neighbours along the 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from ...dialects import nn, ocl
 from ...dialects.ocl.body import WIDTHS
 from ...runtime import dtypes, expr
 from ...runtime.dtypes import DType
-from ...runtime.expr import Dim
+from ...runtime.expr import Dim, Dims
 from ...runtime.target import Target
+from .builder import KernelBuilder
 from .product import Product, narrow_type
 from .values import Pointer, Value
 
@@ -124,3 +125,41 @@ def multiplier_for(product: Product, target: Target) -> Multiplier:
     in_blocks = isinstance(depth, int) and channels % 4 == 0 and depth % 8 == 0
     worthwhile = product.sizes[2] >= _FEWEST_COLUMNS and 0 < expr.upper(depth) <= _DEEPEST
     return SMALL_BYTES if op.rectified and in_blocks and worthwhile else _PAIRS
+
+
+def register_tile(
+    k: KernelBuilder,
+    multiplier: Multiplier,
+    shape: tuple[int, int, int],
+    depths: Dims,
+    scalar: Callable[[int, Dims], Value],
+    vector: Callable[[Dims, int], Value],
+    initial: Callable[[Pointer], None] = lambda _: None,
+) -> Pointer:
+    """Sums of ``scalar(row, depth) * vector(depth, column)``.
+
+    ``shape`` is rows, vectors in a row, and lanes. The result holds the vectors row by row, and may
+    be indexed freely. ``initial`` may set what the sums start from.
+    """
+    (rows, vectors, width), dtype = shape, multiplier.sums
+    sums = k.filled(0, dtype, rows * vectors, width)
+    initial(sums)
+
+    def step(*depth: Dim) -> None:
+        right = [vector(depth, column) for column in range(vectors)]
+        for row in range(rows):
+            left = scalar(row, depth)
+            for column, other in enumerate(right):
+                at = row * vectors + column
+                sums[at] = multiplier.multiply_add(left, other, sums[at])
+
+    *outer, last = depths
+    short = bool(outer) and last in range(4)
+    # Asked to unroll an odd count by two, Intel's driver unrolls all of it.
+    odd = int(isinstance(last, int) and last % 2 == 1 and not short)
+    with k.loops(outer, unroll=1) as tap:
+        with k.loop(last - odd, unroll=0 if short else 2) as depth:
+            step(*tap, depth)
+        if odd:
+            step(*tap, last - 1)
+    return indexable(sums, rows * vectors)

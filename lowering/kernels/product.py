@@ -6,6 +6,7 @@ schedules and multiply primitives know nothing else about the op.
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Literal
@@ -44,6 +45,7 @@ class Product(ABC):
         self.op, (self.lhs, self.rhs) = op, op.operands
         self.fill = op.padding_value
         """What the left operand counts as where the conditions of ``lhs_index`` fail."""
+        self._starts: dict[int, Dim] = {}
 
     @staticmethod
     def of(op: nn.TensorOp | None, rounded: bool = False) -> Product:
@@ -67,6 +69,11 @@ class Product(ABC):
         return expr.product(self.depths)
 
     @property
+    def outer_depth_axis(self) -> int:
+        """The first of ``depths`` that is not 1."""
+        return next((axis for axis, extent in enumerate(self.depths) if extent != 1), 0)
+
+    @property
     def sizes(self) -> tuple[int, int, int, int]:
         """Batches, rows, columns and depth at their bounds, and at least 1."""
         b, m, n, k = (
@@ -74,12 +81,28 @@ class Product(ABC):
         )
         return b, m, n, k
 
-    @abstractmethod
+    def section(self, count: int, number: Dim) -> Product:
+        """One of so many equal parts of the depth."""
+        part, axis = copy.copy(self), self.outer_depth_axis
+        part.depths = tuple(n // count if i == axis else n for i, n in enumerate(self.depths))
+        part._starts = {axis: number * part.depths[axis]}
+        return part
+
     def lhs_index(self, batch: Dim, row: Dim, depth: Sequence[Dim]) -> tuple[Dims, list[Dim]]:
         """The index, and the conditions under which the element is not padding."""
+        return self._lhs_index(batch, row, self._in_whole(depth))
+
+    def rhs_index(self, batch: Dim, depth: Sequence[Dim], column: Dim) -> Dims:
+        return self._rhs_index(batch, self._in_whole(depth), column)
+
+    def _in_whole(self, depth: Sequence[Dim]) -> Dims:
+        return tuple(n + self._starts.get(axis, 0) for axis, n in enumerate(depth))
 
     @abstractmethod
-    def rhs_index(self, batch: Dim, depth: Sequence[Dim], column: Dim) -> Dims: ...
+    def _lhs_index(self, batch: Dim, row: Dim, depth: Sequence[Dim]) -> tuple[Dims, list[Dim]]: ...
+
+    @abstractmethod
+    def _rhs_index(self, batch: Dim, depth: Sequence[Dim], column: Dim) -> Dims: ...
 
     @abstractmethod
     def result_index(self, batch: Dim, row: Dim, column: Dim) -> Dims: ...
@@ -112,7 +135,7 @@ class _Convolution(Product):
         self.batches, self.rows = op.group_count, expr.product(self._pixels)
         self.columns, self.depths = shape[1] // op.group_count, (*op.taps, self._channels)
 
-    def lhs_index(self, batch: Dim, row: Dim, depth: Sequence[Dim]) -> tuple[Dims, list[Dim]]:
+    def _lhs_index(self, batch: Dim, row: Dim, depth: Sequence[Dim]) -> tuple[Dims, list[Dim]]:
         op = self._conv
         image, *pixel = expr.delinearise(row, self._pixels)
         index: list[Dim] = [image, batch * self._channels + depth[-1]]
@@ -126,7 +149,7 @@ class _Convolution(Product):
                 conditions += [*inside(position // step, extent), -(position % step)]
         return tuple(index), conditions
 
-    def rhs_index(self, batch: Dim, depth: Sequence[Dim], column: Dim) -> Dims:
+    def _rhs_index(self, batch: Dim, depth: Sequence[Dim], column: Dim) -> Dims:
         return (batch * self.columns + column, depth[-1], *depth[:-1])
 
     def result_index(self, batch: Dim, row: Dim, column: Dim) -> Dims:
@@ -152,10 +175,10 @@ class _PlanarConvolution(_Convolution):
     def exists(self, depth: Sequence[Dim]) -> list[Dim]:
         return [below(depth[-1], self.taps[-1])]
 
-    def lhs_index(self, batch: Dim, row: Dim, depth: Sequence[Dim]) -> tuple[Dims, list[Dim]]:
-        return super().lhs_index(batch, row, (*depth[1:], depth[0]))
+    def _lhs_index(self, batch: Dim, row: Dim, depth: Sequence[Dim]) -> tuple[Dims, list[Dim]]:
+        return super()._lhs_index(batch, row, (*depth[1:], depth[0]))
 
-    def rhs_index(self, batch: Dim, depth: Sequence[Dim], column: Dim) -> Dims:
+    def _rhs_index(self, batch: Dim, depth: Sequence[Dim], column: Dim) -> Dims:
         return (column, *depth)
 
     def rhs_order(self) -> tuple[list[int], list[int]]:
@@ -183,10 +206,10 @@ class _Matmul(Product):
         self.column_axis = self.lhs_depth_axis = self.rhs_column_axis = rank - 1
         self.rhs_depth_axis = rank - 2
 
-    def lhs_index(self, batch: Dim, row: Dim, depth: Sequence[Dim]) -> tuple[Dims, list[Dim]]:
+    def _lhs_index(self, batch: Dim, row: Dim, depth: Sequence[Dim]) -> tuple[Dims, list[Dim]]:
         return broadcast_index(self.result_index(batch, row, depth[0]), nn.info(self.lhs).shape), []
 
-    def rhs_index(self, batch: Dim, depth: Sequence[Dim], column: Dim) -> Dims:
+    def _rhs_index(self, batch: Dim, depth: Sequence[Dim], column: Dim) -> Dims:
         return (*self.result_index(batch, 0, 0)[:-2], depth[0], column)
 
     def result_index(self, batch: Dim, row: Dim, column: Dim) -> Dims:

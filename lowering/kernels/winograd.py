@@ -25,9 +25,10 @@ from ...runtime.expr import Dim, Dims
 from ...runtime.target import Target
 from ...transforms.implementation import Placement
 from .added_zeros import recomputed
-from .contraction_cpu import VectorContraction, register_tile, step_cycles
+from .contraction_cpu import VectorContraction
+from .cpu_schedules import step_cycles
 from .generator import Job
-from .multipliers import Multiplier, plain_multiplier
+from .multipliers import Multiplier, plain_multiplier, register_tile
 from .product import Product
 from .values import Value, below, inside
 
