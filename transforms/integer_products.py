@@ -186,9 +186,11 @@ def _totals(side: Quantised, axes: range, centred: bool) -> Tensor:
     return b.reduce(wide - side.zero if centred and _number(side.zero) != 0 else wide, "sum", axes)
 
 
-def _sum_options(left: Quantised) -> dict[str, Any]:
+def _sum_options(left: Quantised, weights: Tensor) -> dict[str, Any]:
     rectified = left.integers.dtype is dtypes.u8 and _number(left.zero) == 0
-    return {"dtype": dtypes.i32, "rectified": 1 if rectified else None}
+    known = numbers(weights)
+    halved = known is not None and known.min(initial=0) >= -64 and known.max(initial=0) <= 64
+    return {"dtype": dtypes.i32, "rectified": int(rectified) or None, "halved": int(halved) or None}
 
 
 def _parameters(terms: list[Tensor], *scales: Tensor | None) -> tuple[Tensor | None, Tensor | int]:
@@ -210,7 +212,9 @@ def _multiply(
     if _number(right.zero) != 0:
         terms.append(right.zero * _totals(left, range(rank - 1, rank), centred=False))
     scale, zero = _parameters(terms, left.scale, right.scale)
-    sums = b.emit(nn.MatmulOp, [left.integers, right.integers], **_sum_options(left))
+    sums = b.emit(
+        nn.MatmulOp, [left.integers, right.integers], **_sum_options(left, right.integers)
+    )
     return dequantise(sums, scale, zero, op.info.dtype), sums
 
 
@@ -227,7 +231,7 @@ def _convolve(
         options["fill"] = fill
 
     def conv(weights: Tensor) -> Tensor:
-        return b.emit(nn.ConvOp, [x, weights], **options | _sum_options(left))
+        return b.emit(nn.ConvOp, [x, weights], **options | _sum_options(left, weights))
 
     def by_channel(values: Tensor) -> Tensor:
         return b.along(values, 1, x.rank)

@@ -112,10 +112,12 @@ class ProductOp(TensorOp):
     """Sums products of two operands. Integers of 8 bits, of either sign, may be summed in i32.
 
     ``rectified=1`` says that the first operand's zero point is 0, as after a ReLU, so that most of
-    its bytes are likely to be small. That only guides the choice of a kernel.
+    its bytes are likely to be small. That only guides the choice of a kernel. ``halved=1`` promises
+    that the second operand lies within -64 and 64, as where a quantiser reduced its range.
     """
 
     rectified = opt_prop_def(IntAttr)
+    halved = opt_prop_def(IntAttr)
     KEEPS_DTYPE: ClassVar[bool] = False
 
     @property

@@ -51,6 +51,9 @@ class Multiplier:
         """``left`` is the same in all lanes."""
         if self.instruction is None:
             return left.to(self.sums).fma(right.to(self.sums), sums)
+        if self.instruction == "bytes":
+            zero, ones = (sums.builder.constant(n, dtypes.i32) for n in (0, 0x10001))
+            return sums.dot("pairs", zero.dot("bytes", left, right), ones)
         return sums.dot(self.instruction, left, right)
 
     def words(self, elements: Value) -> Value:
@@ -101,6 +104,8 @@ class Multiplier:
 
 _PAIRS = Multiplier(dtypes.i32, dtypes.i16, 2, "pairs", temporaries=1)
 _QUADS = Multiplier(dtypes.i32, dtypes.u8, 4, "quads")
+_HALVED_QUADS = Multiplier(dtypes.i32, dtypes.u8, 4, "bytes", temporaries=2)
+"""Two products of a byte and a weight of up to 64 fit the 16 bits of ``vpmaddubsw``."""
 _BF16_PAIRS = Multiplier(dtypes.f32, dtypes.bf16, 2, "bf16")
 SMALL_BYTES = Multiplier(dtypes.i32, dtypes.u8, 4, "quads", temporaries=5)
 """See ``small_bytes``, which takes the place of the instruction."""
@@ -124,7 +129,9 @@ def multiplier_for(product: Product, target: Target) -> Multiplier:
     channels, depth = product.depths[-1], product.depth
     in_blocks = isinstance(depth, int) and channels % 4 == 0 and depth % 8 == 0
     worthwhile = product.sizes[2] >= _FEWEST_COLUMNS and 0 < expr.upper(depth) <= _DEEPEST
-    return SMALL_BYTES if op.rectified and in_blocks and worthwhile else _PAIRS
+    if op.rectified and in_blocks and worthwhile:
+        return SMALL_BYTES
+    return _HALVED_QUADS if op.halved else _PAIRS
 
 
 def register_tile(

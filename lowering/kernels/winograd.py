@@ -96,9 +96,11 @@ def _ranked(
     panel, most_rows = vectors * width, min((target.registers - vectors - 1) // vectors, 12)
     panels, found = math.ceil(outputs / panel), list[tuple[float, tuple[int, ...]]]()
     part_sizes = {math.ceil(panels / n) for n in range(1, min(panels, 64) + 1)}
-    for rows in {min(max(most_rows - fewer, 1), patches) for fewer in range(3)}:
+    for rows in {min(n, most_rows, patches) for n in range(4, 13)}:
         strips = math.ceil(patches / rows)
-        for tile_strips, chunk in itertools.product(range(1, min(strips, 12) + 1), (16, 24, 32)):
+        for tile_strips, chunk in itertools.product(
+            range(1, min(strips, 12) + 1), (16, 24, 32, 48, 64)
+        ):
             blocks, chunks = math.ceil(strips / tile_strips), math.ceil(channels / chunk)
             own = min(tile_strips * rows, patches)
             strip_rows = [rows] * (own // rows) + [own % rows] * (own % rows > 0)

@@ -121,6 +121,23 @@ def test_sums_of_small_bytes_at_the_edge_of_16_bits(weight, device):
     check(module, {"x": x}, {"x": np.full_like(x, 255)}, {"x": x // 2}, tolerance=0, **chosen)
 
 
+@pytest.mark.parametrize(("weight", "halved"), [(-64, True), (64, True), (65, False), (-65, False)])
+@pytest.mark.parametrize("configuration", ["avx2", "avx512"])
+def test_halved_weights_at_the_edge_of_16_bits(weight, halved, configuration, device):
+    b, weights = clathe.Builder(), extreme((43, 35), np.int8) // 2
+    weights[:, ::3] = weight
+    x = centred(b.input("x", (21, 43), "u8"), 9)
+    module, chosen = (
+        b.finish({"y": x @ centred(b.constant(weights), 0)}),
+        options(configuration, device),
+    )
+    assert (
+        'of="bytes"' in str(clathe.lower(module, to="kernel", target=chosen["target"]))
+    ) == halved
+    runs = [{"x": x} for x in (extreme((21, 43), np.uint8), np.full((21, 43), 255, np.uint8))]
+    check(module, *runs, tolerance=0, **chosen)
+
+
 @pytest.mark.parametrize("configuration", ["avx2", "avx512-vnni"])
 def test_kernels_survive_printing(configuration, device, tmp_path):
     b, feeds = clathe.Builder(), {}
