@@ -33,6 +33,7 @@ _INFIX = {
     "rem": "%",
 }
 _BUILTINS = {"abs": "fabs", "round": "rint", "exp2": "native_exp2", "fast_div": "FAST_DIVIDE"}
+_ACCESSES = ocl.LoadOp, ocl.StoreOp, ocl.PrefetchOp
 _BYTES = dtypes.i8, dtypes.u8
 _PRELUDE = """\
 #define INLINE static inline __attribute__((always_inline))
@@ -96,6 +97,18 @@ def _unrounded(value: SSAValue) -> SSAValue | None:
     return op.operands[0] if isinstance(op, ocl.ApplyOp) and op.f.data == "round" else None
 
 
+def _by_last_variable(address: Dim) -> tuple[Dim, Dim]:
+    """The clamped terms that the innermost loop leaves alone, and the rest."""
+    last = ocl.index_order((address,))[-1:]
+    terms = (
+        n * expr.product(map(expr.of, atoms))
+        for atoms, n in expr.terms_of(address).items()
+        if n > 0 and any(isinstance(atom, expr.Binary) and atom.kind == "min" for atom in atoms)
+    )
+    steady = expr.total(term for term in terms if not set(last) & set(expr.variables(term)))
+    return (steady, address - steady) if expr.lower(steady) >= 0 else (0, address)
+
+
 def _as(wanted: Vector, given: Vector, text: str) -> str:
     return text if wanted == given else f"as_{type_name(wanted)}({text})"
 
@@ -152,14 +165,23 @@ class KernelPrinter:
         for op in block.ops:
             assert isinstance(op, ocl.BodyOp)
             operands, indices = op.split_operands()
-            at = [self._expression(value, indices) for value in op.expressions]
-            if isinstance(op, ocl.VendorOp):
-                self._vendor(op, operands, at)
+            names = [self._names[operand] for operand in operands]
+            if self._kernel.lanes.data == 1 and isinstance(op, _ACCESSES):
+                # Unless it is so spelled out, PoCL's compiler works each address out anew.
+                steady, moving = _by_last_variable(op.expressions[0])
+                at = [self._expression(moving, indices, long=True)]
+                if steady != 0:
+                    names[0] = f"({names[0]} + ({self._expression(steady, indices, long=True)}))"
             else:
-                self._portable(op, operands, at)
+                at = [self._expression(value, indices) for value in op.expressions]
+            if isinstance(op, ocl.VendorOp):
+                self._vendor(op, operands, names, at)
+            else:
+                self._portable(op, operands, names, at)
 
-    def _portable(self, op: ocl.BodyOp, operands: list[SSAValue], at: list[str]) -> None:
-        names = [self._names[operand] for operand in operands]
+    def _portable(
+        self, op: ocl.BodyOp, operands: list[SSAValue], names: list[str], at: list[str]
+    ) -> None:
         match op:
             case ocl.ConstantOp():
                 self._names[op.result] = c_types.literal(op.value.data, vector_of(op.result))
@@ -179,7 +201,9 @@ class KernelPrinter:
                 self._define(op.result, f"{sign}{to_lanes(source, names[0])}.s{op.lane.data:x}")
             case ocl.LoadOp():
                 vector = vector_of(op.result)
-                place = self._place(operands[0], at[0], vector, op.align.data if op.align else 1)
+                place = self._place(
+                    operands[0], names[0], at[0], vector, op.align.data if op.align else 1
+                )
                 moved = self._moved(vector) if place else vector
                 place = place or from_lanes(
                     vector, f"vload{vector.width}(0, {names[0]} + ({at[0]}))"
@@ -189,7 +213,9 @@ class KernelPrinter:
                 self._define(op.result, _as(vector, moved, value))
             case ocl.StoreOp():
                 vector = vector_of(operands[1])
-                place = self._place(operands[0], at[0], vector, op.align.data if op.align else 1)
+                place = self._place(
+                    operands[0], names[0], at[0], vector, op.align.data if op.align else 1
+                )
                 lanes = to_lanes(vector, names[1])
                 loose = f"vstore{vector.width}({lanes}, 0, {names[0]} + ({at[0]}));"
                 guard = f"if ({names[2]}) " if names[2:] else ""
@@ -223,8 +249,10 @@ class KernelPrinter:
             case _:
                 raise NotImplementedError(f"{op.name} has no OpenCL form")
 
-    def _vendor(self, op: ocl.VendorOp, operands: list[SSAValue], at: list[str]) -> None:
-        names, native = [self._names[operand] for operand in operands], self._sm >= 80
+    def _vendor(
+        self, op: ocl.VendorOp, operands: list[SSAValue], names: list[str], at: list[str]
+    ) -> None:
+        native = self._sm >= 80
         match op:
             case ocl.ShuffleOp():
                 self._define(op.result, self._call(helpers.shuffle(native), names[0], op.xor.data))
@@ -338,10 +366,11 @@ class KernelPrinter:
         in_words = self._sm and vector.dtype in _BYTES and vector.width >= 4
         return Vector(dtypes.u32, vector.width // 4) if in_words else vector
 
-    def _place(self, pointer: SSAValue, address: str, vector: Vector, align: int) -> str | None:
+    def _place(
+        self, pointer: SSAValue, name: str, address: str, vector: Vector, align: int
+    ) -> str | None:
         """The accessed memory as an lvalue, if it is aligned for one."""
         space, element = pointee_of(pointer)
-        name = self._names[pointer]
         if element == vector:
             if space == "private" or self._moved(vector) == vector:
                 return f"{name}[{address}]"
@@ -357,9 +386,9 @@ class KernelPrinter:
         added = expr.total(n * expr.product(map(expr.of, atoms)) for atoms, n in terms if n > 0)
         return f"({self._expression(added, indices)} >= {self._expression(added - value, indices)})"
 
-    def _expression(self, value: Dim, indices: dict[Var, SSAValue]) -> str:
+    def _expression(self, value: Dim, indices: dict[Var, SSAValue], long: bool = False) -> str:
         kind = self._index
-        cast = "(long)" if self._kernel.wide else ""
+        cast = "(long)" if self._kernel.wide or long else ""
         forms = {
             "//": f"({kind})((u{kind}){{}} / {{}})",
             "%": f"({kind})((u{kind}){{}} % {{}})",
