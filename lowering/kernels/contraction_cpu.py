@@ -258,10 +258,9 @@ class _Kernel:
     def _fetch_results(self, batch: Dim, first_row: Dim, first_column: Dim) -> None:
         """What the epilogue reads and writes lies in short pieces, which no hardware foresees."""
         k, body, product = self._k, self._body, self._product
-        if expr.upper(body.group.output.bytes) <= k.target.units * k.target.local_bytes:
-            return
         read = [x for at, x in enumerate(body.inputs) if body.group.reads_pointwise(at)]
-        for memory in (*read, *body.outputs):
+        # Results first, since they may take the place of what is read.
+        for memory in (*body.outputs, *read):
             line = _LINE_BYTES // memory.info.dtype.size
             with k.unrolled(self._shape[0]) as row, k.unrolled(math.ceil(self._panel / line)) as n:
                 index = product.result_index(batch, first_row + row, first_column + n * line)

@@ -43,12 +43,12 @@ _PRELUDE = """\
 #ifndef FAST_DIVIDE
 #define FAST_DIVIDE(a, b) ((a) / (b))
 #endif
-#define PREFETCH(address)
+#define PREFETCH(address, to_write)
 #define VECTOR_BITS(bits)
 #ifdef __has_builtin
 #if __has_builtin(__builtin_prefetch) && defined(IS_CPU)
 #undef PREFETCH
-#define PREFETCH(address) __builtin_prefetch((const void *)(size_t)(address), 0, 2)
+#define PREFETCH(address, to_write) __builtin_prefetch((const void *)(size_t)(address), to_write, 2)
 #endif
 #if __has_attribute(min_vector_width) && defined(__AVX512F__)
 #undef VECTOR_BITS
@@ -224,7 +224,7 @@ class KernelPrinter:
             case ocl.AtomicMaxOp():
                 self._line(f"atomic_max({names[0]} + ({at[0]}), {names[1]});")
             case ocl.PrefetchOp():
-                self._line(f"PREFETCH({names[0]} + ({at[0]}));")
+                self._line(f"PREFETCH({names[0]} + ({at[0]}), {int(ocl.is_written(operands[0]))});")
             case ocl.PrivateOp():
                 element = self._moved(pointee_of(op.result)[1])
                 large = element.bytes * op.count.data > 1024 or element.bytes == 1
