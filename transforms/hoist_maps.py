@@ -20,6 +20,7 @@ from ..dialects.layout import stretch_for_reshape
 from ..dialects.nn.base import concrete
 from ..runtime import expr
 from ..runtime.dtypes import Array
+from ..runtime.expr import Dims
 from .patterns import constant_array, new_constant, private, producer
 from .rewriting import GraphPass, insert_before, is_computation, set_operand
 
@@ -78,11 +79,14 @@ def _hoist(op: nn.MapOp, last: Sequence[SSAValue], turns: Turns) -> bool:
     if not views or op.info.layout or op.info.elements == 0:
         return False
     arrays = {i: a for i, x in enumerate(op.inputs) if (a := constant_array(x)) is not None}
-    for view in views:
-        moved = {i: b for i, a in arrays.items() if (b := _before(view, a)) is not None}
-        if len(moved) < len(arrays):
-            return False
-        arrays = moved
+    shape = op.info.shape
+    for view, above in zip(views, [*views[1:], None]):
+        # Reshapes in a row count as one, since a constant may not suit the shape between them.
+        if not (isinstance(view, nn.ReshapeOp) and isinstance(above, nn.ReshapeOp)):
+            moved = {i: b for i, a in arrays.items() if (b := _before(view, shape, a)) is not None}
+            if len(moved) < len(arrays):
+                return False
+            arrays, shape = moved, view.source.shape
     others = {i: _peeled(x, views) for i, x in enumerate(op.inputs) if i not in arrays}
     for position, (value, left) in others.items():
         if op.inputs[position] in last and (left or not _takes_maps(value)):
@@ -132,11 +136,11 @@ def _repeat_after(op: nn.MapOp, views: Sequence[nn.ViewOp], turns: Turns) -> Non
         use.operation.operands[use.index] = value
 
 
-def _before(view: nn.ViewOp, array: Array) -> Array | None:
-    """A constant that stretches over the view's result, rearranged to stretch over its operand."""
+def _before(view: nn.ViewOp, new: Dims, array: Array) -> Array | None:
+    """A constant that stretches over ``new``, rearranged to stretch over the view's operand."""
     if isinstance(view, nn.TransposeOp):
         return array.transpose(view.inverse)
-    old, new = view.source.shape, view.info.shape
+    old = view.source.shape
     if not isinstance(view, nn.ReshapeOp):
         return array if all(n == 1 or a == b for n, a, b in zip(array.shape, old, new)) else None
     repeated, shape = stretch_for_reshape(array.shape, new, old)

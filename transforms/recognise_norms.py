@@ -1,6 +1,7 @@
 """Finds ``c / sqrt(mean(c * c) + epsilon)``, where ``c`` is ``x`` or ``x - mean(x)``.
 
-The scale and shift that follow stay maps, which fusion makes the norm's epilogue.
+The scale and shift that follow stay maps, which fusion makes the norm's epilogue. So that those of
+a group norm can too, its channels get back the axis that exporters merge with the pixels.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from ..dialects import nn
-from ..dialects.plain_op import add_origin, own_name
+from ..dialects.plain_op import add_origin, origin, own_name
 from .patterns import Argument, calls, number, ops_of, private, producer
 from .rewriting import GraphPass, replace
 
@@ -27,6 +28,25 @@ class RecogniseNorms(GraphPass):
                 if isinstance(x, SSAValue) and (norm := _norm(op, x, radicand)):
                     replace(op, norm.results, [norm])
                     break
+        for norm in ops_of(graph, nn.NormOp):
+            _keep_channels(norm)
+
+
+def _keep_channels(norm: nn.NormOp) -> None:
+    view = producer(norm.input, nn.ReshapeOp)
+    if not view or norm.info.rank != 3 or norm.axes.data != (2,) or view.source.rank < 3:
+        return
+    (images, groups, _), (batch, channels, *space) = norm.info.shape, view.source.shape
+    if not isinstance(groups, int) or not isinstance(channels, int) or norm.info.layout:
+        return
+    if images == batch and 0 < groups < channels and channels % groups == 0:
+        apart = nn.ReshapeOp.infer([view.input], shape=(batch, groups, channels // groups, *space))
+        options = {"epsilon": norm.epsilon.data, "centre": norm.centre.data}
+        axes = tuple(range(2, apart.info.rank))
+        inner = nn.NormOp.infer(apart.results, dtype=norm.info.dtype, axes=axes, **options)
+        add_origin(inner, {*own_name(norm), *origin(norm)})
+        merged = nn.ReshapeOp.infer(inner.results, shape=norm.info.shape)
+        replace(norm, merged.results, [apart, inner, merged])
 
 
 def _calls(value: Argument, function: str) -> Iterator[Sequence[Argument]]:

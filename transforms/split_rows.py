@@ -123,8 +123,10 @@ class _Splitter:
         columns = self._columns(shape, axes)
         rows = expr.upper(expr.product(n for axis, n in enumerate(shape) if axis not in axes))
         length = expr.upper(expr.product(shape[axis] for axis in axes))
-        long = length * columns >= _LEAST_RUNS_TO_SPELL_OUT * self._tile_elements
-        return long and 8 * rows < self._tiles * columns
+        # A GPU runs the five in one launch, and a row has only one of its many units.
+        ease = 2 if self._target.is_gpu else 1
+        long = ease * length * columns >= _LEAST_RUNS_TO_SPELL_OUT * self._tile_elements
+        return long and 8 * rows < ease * self._tiles * columns
 
     def _reduce(self, x: Tensor, kind: str, axes: tuple[int, ...]) -> Tensor:
         b, wide = self._b, x.dtype.compute

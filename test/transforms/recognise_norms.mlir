@@ -154,3 +154,25 @@ nn.graph inputs=["cube"] (%0: !nn.tensor<f32[2, 4]>) {
   } : !nn.tensor<f32[2, 4]>
   nn.output %5 names=["y"]
 }
+
+// -----
+
+// A group norm gets its channels back.
+// CHECK-LABEL: inputs=["grouped"
+// CHECK: nn.norm {{.*}} axes=[2, 3] {{.*}} !nn.tensor<f32[1, 2, 3, 5]>
+nn.graph inputs=["grouped"] (%0: !nn.tensor<f32[1, 6, 5]>) {
+  %1 = nn.reshape %0 : !nn.tensor<f32[1, 2, 15]>
+  %2 = nn.norm %1 axes=[2] epsilon=0.5 centre=1 : !nn.tensor<f32[1, 2, 15]>
+  nn.output %2 names=["y"]
+}
+
+// -----
+
+// These rows cut through a channel.
+// CHECK-LABEL: inputs=["uneven"
+// CHECK: nn.norm {{.*}} !nn.tensor<f32[1, 2, 6]>
+nn.graph inputs=["uneven"] (%0: !nn.tensor<f32[1, 3, 4]>) {
+  %1 = nn.reshape %0 : !nn.tensor<f32[1, 2, 6]>
+  %2 = nn.norm %1 axes=[2] epsilon=0.5 centre=1 : !nn.tensor<f32[1, 2, 6]>
+  nn.output %2 names=["y"]
+}
