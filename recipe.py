@@ -18,6 +18,7 @@ from .model_cache import ModelCache
 from .runtime.dtypes import Array
 from .runtime.executable import Executable
 from .runtime.files import ModelFiles
+from .runtime.lifetimes import without_collection
 from .runtime.plan import Plan
 from .runtime.pool import Pool
 from .runtime.signature import Port
@@ -53,19 +54,22 @@ class Recipe:
         cache = ModelCache(self.files, self.options, queue)
         if (record := cache.find()) is not None:
             return self.restore(record, queue)
-        from .lowering.sources import ModuleSource
-        from .specialiser import program_for
-
-        source, load = self.open(opened), partial(self.load, queue)
-        if isinstance(source, ModuleSource):
-            made = load(partial(source.build, *self.options.interface))
-        else:
-            made = program_for(source, *self.options.interface, load)
+        with without_collection():
+            made = self._compile(queue, opened)
         if isinstance(made, Executable):
             cache.store(made.plan, _weight_bytes(made.plan))
             return made
         cache.store({"inputs": made.inputs, "memory": made.memory}, 0)
         return Follower(self, queue, made.inputs, made.memory, specialiser=made)
+
+    def _compile(self, queue: cl.CommandQueue, opened: Source | None) -> Executable | Specialiser:
+        from .lowering.sources import ModuleSource
+        from .specialiser import program_for
+
+        source, load = self.open(opened), partial(self.load, queue)
+        if isinstance(source, ModuleSource):
+            return load(partial(source.build, *self.options.interface))
+        return program_for(source, *self.options.interface, load)
 
     def restore(self, record: Record, queue: cl.CommandQueue) -> Program:
         if isinstance(record, Plan):

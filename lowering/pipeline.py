@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Generator, Iterable
 from contextlib import contextmanager
 
@@ -16,6 +15,7 @@ from ..dialects import buf, nn, ocl
 from ..dialects.attributes import BlobAttr, TargetAttr, TextAttr, TextsAttr
 from ..dialects.weights import Blob, unstored
 from ..errors import Error
+from ..runtime.lifetimes import without_collection
 from ..runtime.target import Target
 from .extensions import in_use, nn_dialect
 from .options import FEATURES, checked_features, checked_precision, resolve_target
@@ -105,7 +105,7 @@ def lower_module(module: ModuleOp, to: str) -> None:
     if passes and is_undecided(module):
         module.attributes["nn.target"] = TargetAttr(target_for(module))
     added = {kind for extension in in_use() for kind in extension.pass_types}
-    with diagnostics(), _without_collection():
+    with diagnostics(), without_collection():
         for each in passes:
             each.apply(context, module)
             if type(each) in added:
@@ -121,18 +121,6 @@ def _verify_after(name: str, module: ModuleOp) -> None:
         verify(module)
     except Error as error:
         raise Error(f"after the pass {name}: {error}") from None
-
-
-@contextmanager
-def _without_collection() -> Generator[None]:
-    """IR is full of cycles that stay alive, and searching them takes a third of the time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def blobs_of(module: ModuleOp) -> list[Blob]:

@@ -15,6 +15,9 @@ if __name__ == "__main__":
     os.dup2(2, 1)
     device, _ = worker_arguments()
     context = cl.Context([device])
+    if not device.type & cl.device_type.GPU:
+        # The first build loads the compiler, which may as well happen before a source comes.
+        from_source(context, device, "kernel void nothing() {}")
     while True:
         _, binary = from_source(context, device, pickle.load(sys.stdin.buffer))
         if device.type & cl.device_type.GPU:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import atexit
 import ctypes
+import gc
 import os
 import threading
 import time
@@ -62,6 +63,18 @@ def using_drivers() -> Generator[None]:
         yield
     finally:
         leave()
+
+
+@contextmanager
+def without_collection() -> Generator[None]:
+    """IR, like a module being imported, is full of cycles that stay alive. Searching them is wasted."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def is_forked() -> bool:

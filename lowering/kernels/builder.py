@@ -228,9 +228,9 @@ class KernelBuilder:
 
     @contextmanager
     def loops(self, counts: Sequence[Dim], unroll: int | None = None) -> Generator[Dims]:
-        """Nested loops, of which ``unroll`` applies to the innermost."""
+        """Nested loops, of which ``unroll`` applies to the innermost, or to all if it is 1."""
         with ExitStack() as stack:
-            hints = [*[None] * (len(counts) - 1), unroll]
+            hints = [*[1 if unroll == 1 else None] * (len(counts) - 1), unroll]
             yield tuple(stack.enter_context(self.loop(n, hint)) for n, hint in zip(counts, hints))
 
     @contextmanager

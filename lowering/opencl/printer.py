@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from xdsl.ir import Block, SSAValue
 
@@ -97,6 +98,7 @@ def _unrounded(value: SSAValue) -> SSAValue | None:
     return op.operands[0] if isinstance(op, ocl.ApplyOp) and op.f.data == "round" else None
 
 
+@lru_cache(maxsize=4096)
 def _by_last_variable(address: Dim) -> tuple[Dim, Dim]:
     """The clamped terms that the innermost loop leaves alone, and the rest."""
     last = ocl.index_order((address,))[-1:]

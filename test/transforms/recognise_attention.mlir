@@ -131,9 +131,9 @@ builtin.module attributes {nn.target = #nn.target<sm_80>, nn.precision = #nn.tex
 
 // -----
 
-// It has none for f32.
+// Any GPU has one for f32.
 // CHECK-LABEL: inputs=["gpu_f32"
-// CHECK-NOT: nn.attention
+// CHECK: nn.attention
 // CHECK: nn.output
 builtin.module attributes {nn.target = #nn.target<sm_80>} {
   nn.graph inputs=["gpu_f32", "k", "v"] (%0: !nn.tensor<f32[2, 16]>, %1: !nn.tensor<f32[3, 16]>, %2: !nn.tensor<f32[3, 16]>) {
@@ -147,7 +147,7 @@ builtin.module attributes {nn.target = #nn.target<sm_80>} {
 
 // -----
 
-// Nor for a head that is no multiple of 16.
+// Tensor cores have none for a head that is no multiple of 16.
 // CHECK-LABEL: inputs=["odd_head"
 // CHECK-NOT: nn.attention
 // CHECK: nn.output
