@@ -67,7 +67,7 @@ def using_drivers() -> Generator[None]:
 
 @contextmanager
 def without_collection() -> Generator[None]:
-    """IR, like a module being imported, is full of cycles that stay alive. Searching them is wasted."""
+    """IR and imported modules are full of cycles that stay alive, so searching them is wasted."""
     enabled = gc.isenabled()
     gc.disable()
     try:

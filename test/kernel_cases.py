@@ -169,6 +169,10 @@ ATTENTIONS: dict[str, Case] = {
         attention, heads=(2,), queries=67, keys=261, depth=16, width=48, bias=(2, 67, 261)
     ),
     "attention-one-query": partial(attention, heads=(3,), queries=1, keys=5, depth=64, bias=(5,)),
+    "attention-decoding": partial(
+        attention, heads=(2,), queries=2, keys=251, depth=32, width=16, bias=(2, 251),
+        fill=-math.inf, guarded=True,
+    ),
     "attention-bias-by-query": partial(
         attention, heads=(), queries=21, keys=9, depth=16, bias=(21, 1)
     ),

@@ -13,14 +13,12 @@ from . import approximations
 from .attention import Attention, Heads, finite, has_fixed_heads
 from .generator import Job, widest_vector
 from .multipliers import plain_multiplier, register_tile
-from .values import Value
+from .values import Value, below
 
 _FLOATS = plain_multiplier(dtypes.f32)
 
 
 class VectorAttention(Attention):
-    """Vector lanes are queries, so the softmax needs no sums across lanes."""
-
     name = "vector-attention"
     _KEYS = 240
 
@@ -33,8 +31,50 @@ class VectorAttention(Attention):
         return None, 1
 
     def generate(self, job: Job) -> None:
-        assert job.group.anchor is not None
-        queries = expr.upper(job.group.anchor.info.shape[-2])
+        _, queries, _, depth, width = self.sizes(job.group)
+        lanes = widest_vector(math.gcd(depth, width), min(job.target.lanes, 16), dividing=True)
+        if 2 * queries <= lanes:
+            self._by_query(Heads(job, 1, 1), lanes)
+        else:
+            self._by_block(job, queries)
+
+    def _by_query(self, heads: Heads, lanes: int) -> None:
+        """Too few queries for a vector, as in decoding, so that vectors run along the heads."""
+        body, k, op, f32 = heads.body, heads.body.k, heads.op, dtypes.f32
+        vector, query = k.vector(lanes), heads.first_query
+        own, scores = k.private(f32, heads.depth // lanes, lanes), k.private(f32, self._KEYS)
+        with k.unrolled(heads.depth // lanes) as part:
+            own[part] = body.read(op.query, heads.index(op.query, query, part * lanes + vector))
+        weighted, totals = k.filled(0, f32, heads.width // lanes, lanes), k.filled(0, f32, 1, lanes)
+        peak = k.filled(-math.inf, f32)
+        with k.loop(expr.ceil_div(heads.keys, self._KEYS), unroll=1) as turn:
+            first, before = turn * self._KEYS, peak[0]
+            count = expr.minimum(heads.keys - first, self._KEYS)
+            with k.loop(count, unroll=1) as key:
+                sums = k.filled(0, f32, 1, lanes)
+                with k.unrolled(heads.depth // lanes) as part:
+                    index = heads.index(op.key, first + key, part * lanes + vector)
+                    sums[0] = own[part].fma(body.read(op.key, index), sums[0])
+                scores[key] = score = heads.score(sums[0].folded("add"), query, first + key)
+                peak[0] = k.apply("larger", score, peak[0])
+            shift = finite(peak[0])
+            rescale = approximations.exp(before - shift)
+            totals[0] = totals[0] * rescale
+            with k.loop(expr.ceil_div(count, lanes), unroll=1) as piece:
+                at = piece * lanes + vector
+                powers = approximations.exp(scores[at] - shift)
+                scores[at] = weights = k.holds(below(at, count)).select(powers, 0)
+                totals[0] = totals[0] + weights
+            with k.unrolled(heads.width // lanes) as part:
+                weighted[part] = weighted[part] * rescale
+            with k.loop(count, unroll=1) as key, k.unrolled(heads.width // lanes) as part:
+                index = heads.index(op.values, first + key, part * lanes + vector)
+                weighted[part] = body.read(op.values, index).fma(scores[key], weighted[part])
+        with k.unrolled(heads.width // lanes) as part:
+            heads.finish(query, part * lanes + vector, weighted[part], totals[0].folded("add"))
+
+    def _by_block(self, job: Job, queries: int) -> None:
+        """Vector lanes are queries, so the softmax needs no sums across lanes."""
         lanes = widest_vector(queries, min(job.target.lanes, 16))
         vectors = 2 if queries > lanes else 1
         rows, block = (6 if job.target.registers < 32 else 12), lanes * vectors

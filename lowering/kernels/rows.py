@@ -274,8 +274,7 @@ class _RowKernel:
         return self._fold_lanes(function, running[0])
 
     def _fold_lanes(self, function: str, total: Value) -> Callable[[], Value]:
-        while not self._across and total.width > 1:
-            total = self._k.apply(function, *total.halves())
+        total = total if self._across else total.folded(function)
         return self._per_row(lambda: self._fold_team(function, total))
 
     def _fold_team(self, function: str, total: Value) -> Value:

@@ -57,6 +57,10 @@ class Value(Operators):
             return self
         return self.builder.pure(ocl.ApplyOp, [self.ssa], dtypes.boolean, 1, f="any")
 
+    def folded(self, function: str) -> Value:
+        """Its lanes combined into one, halves first."""
+        return self if self.width == 1 else self.call(function, *self.halves()).folded(function)
+
     def halves(self) -> tuple[Value, Value]:
         low, high = (
             self.builder.pure(ocl.ApplyOp, [self.ssa], self.dtype, self.width // 2, f=half)
