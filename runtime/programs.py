@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import re
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Sequence
@@ -114,6 +115,9 @@ def _options(device: cl.Device) -> list[str]:
         options.append("-cl-fp32-correctly-rounded-divide-sqrt")
     if not device.type & cl.device_type.GPU:
         options.append("-DIS_CPU")
+        # Intel's runtime links a kernel against the process. Only recent ones are known to.
+        is_intel = device.platform.name == "Intel(R) OpenCL" and device.driver_version >= "2026"
+        options += ["-DCALLS_LIBC"] * (is_intel and sys.platform == "linux")
     elif not device.type & cl.device_type.CPU:
         # On a CPU it has only 12 bits.
         options.append("-DFAST_DIVIDE=native_divide")

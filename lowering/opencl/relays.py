@@ -4,8 +4,9 @@ Each group has its own run of a launch's tiles, so that a core finds the rows th
 own cache. When that run is done it helps with the others, and then waits for the last tiles. So it
 waits only for tiles that have been begun, and one group alone would finish all the work.
 
-A kernel cannot yield its core. Where threads outnumber cores, the thread that it waits for may not
-be running, so a group leaves once its patience is spent. The last to leave zeroes the counters.
+Where threads outnumber cores, the thread that a group waits for may not be running. So it yields its
+core if the driver lets it, and leaves once its patience is spent. The last to leave zeroes the
+counters.
 
 Bodies are functions that are not inlined, since drivers allocate registers badly in a large one.
 """
@@ -24,7 +25,7 @@ MOST_LINKS = 63
 _WORDS = MOST_LINKS + 1
 """The counters are a row for all groups, and a row for each. Word 0 counts those that have left."""
 
-_DRAW = f"""\
+_HELPERS = f"""\
 INLINE int draw_tile(volatile global uint *drawn, uint tiles, uint *turn) {{
   for (uint groups = get_num_groups(0); *turn < groups; ++*turn) {{
     uint owner = (get_group_id(0) + *turn) % groups, number;
@@ -33,6 +34,19 @@ INLINE int draw_tile(volatile global uint *drawn, uint tiles, uint *turn) {{
     if (*taken < count && (number = atomic_inc(taken)) < count) return first + number;
   }}
   return -1;
+}}
+
+#ifdef CALLS_LIBC
+int sched_yield(void);
+#endif
+INLINE int await_tiles(volatile global uint *done, uint tiles, float patience) {{
+  // Adding floats is slow, which leaves the core to its other thread.
+  for (float waited = 0; *done < tiles && waited < patience; waited++) {{
+#ifdef CALLS_LIBC
+    if (waited > 5000) sched_yield(), waited += 500;
+#endif
+  }}
+  return *done >= tiles;
 }}
 """
 
@@ -96,9 +110,7 @@ void {key}({", ".join(parameters)}) {{
 {"".join(call(*case) for case in cases.values())}    }}
     __sync_synchronize();
     if (count) atomic_add(done, count);
-    // Adding floats is slow, which leaves the core to its other thread.
-    for (float waited = 0; *done < tiles && waited < patience; waited++);
-    if (*done < tiles) break;
+    if (link + 1 == last || !await_tiles(done, tiles, patience)) break;
     __sync_synchronize();
   }}
   if (atomic_inc(counters) == get_num_groups(0) - 1)
@@ -106,4 +118,4 @@ void {key}({", ".join(parameters)}) {{
       for (int word = 0; word <= last - first; word++) counters[row * {_WORDS} + word] = 0;
 }}
 """
-    return program_text(used, [*functions, _DRAW, kernel])
+    return program_text(used, [*functions, _HELPERS, kernel])
