@@ -212,6 +212,7 @@ SWEEPS: dict[str, Case] = {
     "elementwise-long": partial(elementwise, shape=(3, 9001)),
     "elementwise-symbols": partial(elementwise, shape=(N, L, 67)),
     "pool": partial(pool, shape=(2, 20, 13, 14), window=3, strides=2, pads=1, ceil=True),
+    "pool-tails": partial(pool, shape=(1, 21, 6, 19), window=3, pads=1),
     "pool-large": partial(pool, shape=(N, 8, L, 9), window=(5, 7), pads=(2, 3)),
 }
 

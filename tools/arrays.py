@@ -1,22 +1,19 @@
-"""The arrays of a command: read from files, drawn at random, summarised and written."""
+"""The arrays of a command: read from files, summarised and written."""
 
 from __future__ import annotations
 
 import os
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tokenize import TokenError
 
 import numpy as np
 from numpy.lib import format as npy
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
 
-from ..dialects import nn
 from ..errors import Error
-from ..runtime import dtypes, expr
+from ..runtime import dtypes
 from ..runtime.dtypes import Array
 from ..runtime.signature import Port, check_names
 from .terminal import table, writing
@@ -100,43 +97,6 @@ def write_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
             for name, array in arrays.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     npy.write_array(member, array)
-
-
-def random_inputs(module: ModuleOp, ports: Sequence[Port], seed: int) -> dict[str, Array]:
-    """Values that a model can take whatever the input stands for, at the largest shapes."""
-    generator = np.random.default_rng(seed)
-    arguments = {
-        name: argument
-        for graph in nn.networks(module)
-        for name, argument in zip(graph.inputs.data, graph.body.block.args)
-    }
-
-    def draw(port: Port) -> Array:
-        shape = tuple(map(expr.upper, port.shape))
-        if port.type.is_float:
-            return generator.standard_normal(shape)
-        tables = list(_table_sizes(arguments[port.name])) if port.name in arguments else []
-        if tables:
-            return generator.integers(0, max(min(*tables, int(port.type.limits[1])), 1), shape)
-        if port.type is dtypes.u8:
-            return generator.integers(0, 256, shape)
-        # A mask that hides nothing, and also a valid length, divisor or index.
-        return np.ones(shape)
-
-    return {port.name: np.asarray(draw(port)).astype(port.dtype) for port in ports}
-
-
-def _table_sizes(value: SSAValue) -> Iterator[int]:
-    """The extent of each axis that a gather indexes with the value."""
-    for use in value.uses:
-        op = use.operation
-        if isinstance(op, nn.ViewOp):
-            yield from _table_sizes(op.value)
-        elif isinstance(op, nn.GenerateOp) and op.kind_name == "gather" and use.index == 1:
-            rows, indices = nn.info(op.inputs[0]).shape, nn.info(value).shape
-            for axis, extent in enumerate(rows):
-                if (*rows[:axis], *indices, *rows[axis + 1 :]) == op.info.shape:
-                    yield expr.lower(extent)
 
 
 def summary(outputs: Mapping[str, Array]) -> str:

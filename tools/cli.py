@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 from typer import Argument, Option
@@ -14,6 +14,7 @@ from ..errors import Error
 from .terminal import as_json, byte_size, note, reporting_errors, say, table, writing
 
 if TYPE_CHECKING:
+    from .options import Options
     from .workload import Workload
 
 app = typer.Typer(
@@ -33,11 +34,21 @@ class Format(StrEnum):
     html = "html"
 
 
+class Subject(NamedTuple):
+    path: Path
+    options: "Options"
+
+    def open(self) -> "Workload":
+        from .workload import Workload
+
+        return Workload.open(self.path, self.options)
+
+
 def _option(flag: str, metavar: str, description: str, *others: str, **limits: Any) -> Any:
     return Option(flag, *others, metavar=metavar, help=description, **limits)
 
 
-def _open(
+def _subject(
     model: Annotated[
         Path, Argument(metavar="MODEL", help="An .onnx, .xml, .mlir or .clathe file.")
     ],
@@ -87,8 +98,8 @@ def _open(
     extensions: Annotated[
         Texts, _option("--extension", "FILE", "A .py file or a module that defines EXTENSION.")
     ] = None,
-) -> "Workload":
-    from .workload import Options, Workload
+) -> Subject:
+    from .options import Options
 
     for source in extensions or ():
         from ..lowering.extensions import use
@@ -107,19 +118,18 @@ def _open(
         threads=threads,
         seed=seed,
     )
-    return Workload.open(model, options)
+    return Subject(model, options)
 
 
 def _model_command(command: Callable[..., None]) -> Callable[..., None]:
-    """Registers a command whose first parameter stands for all those of ``_open``."""
-    shared = inspect.signature(_open).parameters
+    """Registers a command whose first parameter stands for all those of ``_subject``."""
+    shared = inspect.signature(_subject).parameters
     _, *own = inspect.signature(command).parameters.values()
     parameters = [*shared.values(), *own]
 
     @functools.wraps(command)
     def with_options(**given: Any) -> None:
-        workload = _open(**{name: given.pop(name) for name in shared})
-        command(workload, **given)
+        command(_subject(**{name: given.pop(name) for name in shared}), **given)
 
     with_options.__dict__["__signature__"] = inspect.Signature(parameters)
     with_options.__annotations__ = {each.name: each.annotation for each in parameters}
@@ -145,16 +155,16 @@ def program(
 
 @_model_command
 def run(
-    workload: "Workload",
+    subject: Subject,
     output: Annotated[
         Path | None, _option("--output", "FILE", "Write the outputs to an .npz or .npy.", "-o")
     ] = None,
 ) -> None:
     """Run a model once, and summarise or save its outputs."""
     from . import arrays
+    from .run import run_once
 
-    with workload.compile() as model:
-        outputs = model.run(workload.inputs)
+    outputs = run_once(*subject)
     if output is not None:
         arrays.write_outputs(output, outputs)
     print(arrays.summary(outputs))
@@ -162,19 +172,19 @@ def run(
 
 @_model_command
 def compile(
-    workload: "Workload",
+    subject: Subject,
     *,
     output: Annotated[Path, _option("--output", "FILE", "The .clathe file to write.", "-o")],
 ) -> None:
     """Compile a model ahead of time, into one file."""
-    with workload.compile_for_saving() as model:
+    with subject.open().compile_for_saving() as model:
         model.save(output)
         note(f"Wrote {output}, compiled for {model.queue.device.name.strip()}.")
 
 
 @_model_command
 def bench(
-    workload: "Workload",
+    subject: Subject,
     runs: Annotated[int | None, _option("--runs", "N", "Time so many runs.", "-n", min=1)] = None,
     seconds: Annotated[float, _option("--seconds", "S", "Else, for so long.", min=0)] = 2,
     warmup: Annotated[int, _option("--warmup", "N", "Runs that are not timed.", min=0)] = 3,
@@ -187,7 +197,7 @@ def bench(
     """Measure latency, throughput and the time of each node."""
     from .bench import measure, show
 
-    result, timeline = measure(workload, runs, seconds, warmup)
+    result, timeline = measure(subject.open(), runs, seconds, warmup)
     if trace is not None:
         with writing(trace) as stream:
             stream.write(as_json(timeline).encode())
@@ -200,7 +210,7 @@ def bench(
 
 @_model_command
 def tune(
-    workload: "Workload",
+    subject: Subject,
     seconds: Annotated[float, _option("--seconds", "S", "Search for about so long.", min=0)] = 120,
     candidates: Annotated[
         int, _option("--candidates", "N", "The most schedules to try for a node.", min=1)
@@ -211,7 +221,7 @@ def tune(
     from .trials import Timer
     from .tune import show, tune
 
-    result = tune(workload, seconds, candidates, Timer())
+    result = tune(subject.open(), seconds, candidates, Timer())
     if json:
         print(as_json(result))
     else:
@@ -220,7 +230,7 @@ def tune(
 
 @_model_command
 def check(
-    workload: "Workload",
+    subject: Subject,
     tolerance: Annotated[
         float | None,
         _option("--tolerance", "ERROR", "By default 1e-4; 2e-2 in f16, 0.1 in bf16.", min=0),
@@ -229,7 +239,7 @@ def check(
     """Name the first node that differs from the reference interpreter."""
     from .check import check, show
 
-    verdict = check(workload, tolerance)
+    verdict = check(subject.open(), tolerance)
     show(verdict)
     if verdict.fault:
         raise typer.Exit(1)
@@ -237,7 +247,7 @@ def check(
 
 @_model_command
 def explain(
-    workload: "Workload",
+    subject: Subject,
     output: Annotated[Path | None, _option("--output", "FILE", "Write to a file.", "-o")] = None,
     form: Annotated[
         Format | None, Option("--format", help="By default as the file's suffix says, or a table.")
@@ -249,7 +259,7 @@ def explain(
 
     suffixes = {".json": Format.json, ".html": Format.html, ".htm": Format.html}
     form = form or suffixes.get(output.suffix.lower() if output else "", Format.table)
-    report = describe(workload, times)
+    report = describe(subject.open(), times)
     if form is Format.html:
         from .page import as_page
 

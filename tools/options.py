@@ -5,11 +5,45 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
+from .. import compiler
 from ..errors import Error
 from ..runtime import expr
 from ..runtime.signature import Port
+from ..runtime.target import Target
+
+if TYPE_CHECKING:
+    from ..model import Model
+
+
+@dataclass(frozen=True)
+class Options:
+    """As the command line spells them."""
+
+    inputs: Sequence[str] = ()
+    device: str = "auto"
+    compile_for: Target | str | None = None
+    precision: str | None = None
+    shapes: Sequence[str] = ()
+    layouts: Sequence[str] = ()
+    results: Sequence[str] = ()
+    preprocess: Sequence[str] = ()
+    disable: Sequence[str] = ()
+    threads: int | None = None
+    seed: int = 0
+
+    def compile(self, source: object, **interface: Any) -> Model:
+        return compiler.compile(
+            source,
+            device=self.device,
+            target=self.compile_for,
+            precision=self.precision,
+            threads=self.threads,
+            disable=parse_features(self.disable),
+            **interface,
+        )
 
 
 def parse_layouts(entries: Iterable[str]) -> dict[str, str]:

@@ -24,32 +24,15 @@ from ..runtime import devices
 from ..runtime.dtypes import Array
 from ..runtime.files import is_saved
 from ..runtime.signature import Port, bind_inputs, bind_sizes
-from ..runtime.target import Target
 from ..saving import Saved
 from ..specialiser import free_dimensions
 from . import arrays
-from .options import parse_features, parse_layouts, parse_preprocess, symbols, whole_shapes
+from .options import Options, parse_features, parse_layouts, parse_preprocess, symbols, whole_shapes
+from .random_inputs import random_inputs
 from .terminal import note
 
 if TYPE_CHECKING:
     from ..model import Model
-
-
-@dataclass(frozen=True)
-class Options:
-    """As the command line spells them."""
-
-    inputs: Sequence[str] = ()
-    device: str = "auto"
-    compile_for: Target | str | None = None
-    precision: str | None = None
-    shapes: Sequence[str] = ()
-    layouts: Sequence[str] = ()
-    results: Sequence[str] = ()
-    preprocess: Sequence[str] = ()
-    disable: Sequence[str] = ()
-    threads: int | None = None
-    seed: int = 0
 
 
 @dataclass(frozen=True)
@@ -90,7 +73,7 @@ class Workload:
         module = source.build(shapes, layouts, list(options.results) or None)
         ports = _ports(module)
         if given is None:
-            given = arrays.random_inputs(module, ports, options.seed)
+            given = random_inputs(module, ports, options.seed)
             if ports:
                 drawn = (replace(port, shape=given[port.name].shape) for port in ports)
                 note(f"Using random inputs: {', '.join(map(repr, drawn))}.")
@@ -125,7 +108,7 @@ class Workload:
         if lowered is None and is_saved(self.path):
             device = None if options.device == "auto" else options.device
             return compiler.load(self.path, device=device, threads=options.threads)
-        return self._compile(self.module if lowered is None else lowered)
+        return self.options.compile(self.module if lowered is None else lowered)
 
     def compile_for_saving(self) -> Model:
         """Dimensions without a size go on following the inputs, starting with these."""
@@ -134,23 +117,11 @@ class Workload:
         else:
             layouts, outputs = parse_layouts(self.options.layouts), self.options.results or None
             steps = parse_preprocess(self.options.preprocess)
-            model = self._compile(
+            model = self.options.compile(
                 self.path, shapes=self.shapes, layouts=layouts, outputs=outputs, preprocess=steps
             )
         model.prepare(self.inputs)
         return model
-
-    def _compile(self, source: object, **interface: Any) -> Model:
-        options = self.options
-        return compiler.compile(
-            source,
-            device=options.device,
-            target=options.compile_for,
-            precision=options.precision,
-            threads=options.threads,
-            disable=parse_features(options.disable),
-            **interface,
-        )
 
 
 def _with_saved(options: Options, saved: CompileOptions) -> Options:

@@ -42,12 +42,15 @@ def sweep(
     width: int | None = None,
     across: int | None = None,
     strip_axis: int | None = None,
+    overlaps: bool = False,
 ) -> None:
     """A kernel that visits each index of ``tensor``. A strip lies along ``strip_axis``, or
     else ``across``, or else the last axis.
 
     With ``flat``, vectors may run across the ends of rows. ``across`` is an axis along which an
     operand lies: it is taken next after a short span, while the operand's lines are cached.
+    With ``overlaps``, visiting an index twice does no harm, so that a row's last vector may overlap
+    the one before it and need no mask.
     """
     target, shape = job.target, tensor.shape
     width = width or access_width(target, tensor)
@@ -72,6 +75,8 @@ def sweep(
     if target.is_gpu:
         span, share = side_by_side, GPU_LANES // side_by_side
     spans = 1 if span == vectors else expr.ceil_div(vectors, span)
+    overlaps &= not target.is_gpu and spans == 1 and tensor.physical.is_order
+    overlaps &= isinstance(length, int) and length > width and length % width != 0
     items = expr.product(extents) * spans
     share = share if target.is_gpu else max(min(share, expr.upper(items)), 1)
     body = job.kernel(GPU_LANES if target.is_gpu else 1, expr.ceil_div(items, share))
@@ -85,7 +90,8 @@ def sweep(
             place = dict(zip(order, expr.delinearise(turn, [counts[dim] for dim in order])))
             positions, part = [place[dim] for dim in outer], place[None]
             with k.loop(1 if target.is_gpu else span) as vector:
-                along = (part * span + vector + k.lane % side_by_side) * width + k.vector(width)
+                first = (part * span + vector + k.lane % side_by_side) * width
+                along = (k.at_most(first, length - width) if overlaps else first) + k.vector(width)
                 index = dict(zip(outer, positions))
                 index |= zip(inner, expr.delinearise(along, [shape[dim] for dim in inner]))
                 strips: list[tuple[Dims, list[Dim]]] = []

@@ -95,7 +95,9 @@ class Windowed(Generator):
             with body.k.unless(*interior):
                 finish()
 
-        sweep(job, output, visit, work=taps, strip=strip)
+        # A result may take the place of what is read at its index.
+        repeatable = not any(map(job.group.reads_pointwise, range(len(job.group.arguments))))
+        sweep(job, output, visit, work=taps, strip=strip, overlaps=repeatable)
 
 
 def inside_input(op: nn.WindowOp, positions: Sequence[Dim]) -> list[Dim]:

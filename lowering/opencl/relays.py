@@ -4,8 +4,8 @@ Each group has its own run of a launch's tiles, so that a core finds the rows th
 own cache. When that run is done it helps with the others, and then waits for the last tiles. So it
 waits only for tiles that have been begun, and one group alone would finish all the work.
 
-Where threads outnumber cores, the thread that a group waits for may not be running. So it yields its
-core if the driver lets it, and leaves once its patience is spent. The last to leave zeroes the
+Where threads outnumber cores, the thread that a group waits for may not be running. So it yields
+its core if the driver lets it, and leaves once its patience is spent. The last to leave zeroes the
 counters.
 
 Bodies are functions that are not inlined, since drivers allocate registers badly in a large one.

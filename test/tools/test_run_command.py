@@ -1,6 +1,7 @@
 """``clathe run``, ``bench`` and ``devices``."""
 
 import json
+import subprocess
 import sys
 
 import clathe
@@ -156,3 +157,20 @@ def test_starts_without_the_compiler():
     assert python(code).strip() == "set()"
     start = "from clathe.tools.cli import main; main()"
     assert "explain" in output_of(sys.executable, "-c", start, "--help")
+
+
+def test_a_cached_model_runs_without_the_compiler(tmp_path, device):
+    text = '<ir_version: 9, opset_import: ["": 17]> g (float[n] x) => (float[n] y) { y = Neg (x) }'
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "m.onnx")
+    np.save(tmp_path / "x.npy", np.ones(3, np.float32))
+    script = """
+import subprocess
+import sys
+from pathlib import Path
+from clathe.tools import options, run
+y = run.run_once(Path("m.onnx"), options.Options(inputs=["x.npy"], device=sys.argv[1]))["y"]
+print(y.tolist(), "xdsl" in sys.modules)
+"""
+    command = [sys.executable, "-c", script, device]
+    printed = [subprocess.check_output(command, cwd=tmp_path, text=True) for _ in range(2)]
+    assert printed == [f"[-1.0, -1.0, -1.0] {imported}\n" for imported in (True, False)]
