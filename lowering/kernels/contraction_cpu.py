@@ -268,12 +268,12 @@ class _Kernel:
 
     def _finish(self, batch: Dim, first_row: Dim, first_column: Dim, sums: Pointer) -> None:
         k, product, (rows, vectors, width) = self._k, self._product, self._shape
-        # Requantising is one long chain, so two vectors go through it side by side.
-        paired = product.op.multiplies_bytes and width == 8 and vectors % 2 == 0
-        together = 2 if paired and product.columns % (2 * width) == 0 else 1
-        # Unrolled, the sums stay in registers, which pays where they are soon made.
         group, count = self._body.group, expr.minimum(rows, product.rows - first_row)
         light = group.arithmetic(group.epilogue) <= _LIGHT_EPILOGUE and self._multiplier.group == 1
+        # A heavy epilogue is one long chain, so two vectors go through it side by side.
+        paired = not light and width <= 8 and vectors % 2 == 0
+        together = 2 if paired and product.columns % (2 * width) == 0 else 1
+        # Unrolled, the sums stay in registers, which pays where they are soon made.
         unrolled = light and product.sizes[3] <= _SHORT_DEPTH
         with (
             k.unrolled(rows) if unrolled else k.loop(count, unroll=1) as row,
