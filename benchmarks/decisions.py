@@ -26,7 +26,7 @@ BATCHES = (1, 4)
 
 
 def decisions(names: Sequence[str], folder: Path) -> Table:
-    figures = ("batch", "launches", "copies", "arena MB", "arena/peak")
+    figures = ("batch", "nodes", "copies", "arena MB", "arena/peak")
     table = Table("model", "target", *figures, box=box.MARKDOWN)
     for name in names:
         path = models.export(name, False, folder)
@@ -35,9 +35,9 @@ def decisions(names: Sequence[str], folder: Path) -> Table:
             imported = clathe.lower(path, to="import", shapes=shapes)
             for target, precision in SETTINGS:
                 module = clathe.lower(imported, to="kernel", target=target, precision=precision)
-                summary = export_plan(module, 0).summary
+                summary = (plan := export_plan(module, 0)).summary
                 arena, peak = summary["arena_bytes"], summary["peak_live_bytes"]
-                counts = map(str, (batch, summary["launches"], summary["copies"]))
+                counts = map(str, (batch, len(plan.nodes), summary["copies"]))
                 sizes = f"{arena / 1e6:.2f}", f"{arena / peak:.3f}"
                 table.add_row(name, f"{target} {precision}", *counts, *sizes)
     return table

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
@@ -41,7 +42,7 @@ def _keep_channels(norm: nn.NormOp) -> None:
         return
     if images == batch and 0 < groups < channels and channels % groups == 0:
         apart = nn.ReshapeOp.infer([view.input], shape=(batch, groups, channels // groups, *space))
-        options = {"epsilon": norm.epsilon.data, "centre": norm.centre.data}
+        options: dict[str, Any] = {"epsilon": norm.epsilon.data, "centre": norm.centre.data}
         axes = tuple(range(2, apart.info.rank))
         inner = nn.NormOp.infer(apart.results, dtype=norm.info.dtype, axes=axes, **options)
         add_origin(inner, {*own_name(norm), *origin(norm)})

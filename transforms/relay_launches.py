@@ -33,6 +33,8 @@ _PIECE_OPS = 900
 
 @dataclass(frozen=True)
 class RelayLaunches(ModulePass):
+    """Put runs of ten nodes or more into relays, on CPUs."""
+
     name = "relay-launches"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:

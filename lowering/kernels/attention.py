@@ -44,7 +44,8 @@ class Attention(Generator, ABC):
         return group.output.rank - 1
 
     def schedule(self, group: nn.Group, target: Target) -> dict[str, int]:
-        return next((choice.schedule for choice in self.alternatives(group, target)), {})
+        choices = self.alternatives(group, target)
+        return choices[0].schedule if choices else {}
 
     @staticmethod
     def sizes(group: nn.Group) -> tuple[int, int, int, int, int]:

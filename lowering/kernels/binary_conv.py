@@ -100,7 +100,4 @@ def _packed(body: Body, op: nn.BinaryConvOp, image: Dim, word: Dim, at: Sequence
         places = [k.constant(1 << first + lane, dtypes.u32) for lane in range(_BYTES_AT_ONCE)]
         flags = body.read_or(0, op.input, (image, channel, *at), conditions)
         parts.append(flags.select(k.pack(places), 0))
-    bits = reduce(Value.__or__, parts)
-    while bits.width > 1:
-        bits = Value.__or__(*bits.halves())
-    return bits
+    return reduce(Value.__or__, parts).folded("or")

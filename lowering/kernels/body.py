@@ -345,9 +345,8 @@ class _Algebra:
     ) -> list[Value]:
         k = self._k
         if limit is not None:
-            while limit.width > 1:
-                limit = Value.max(*limit.halves())
-            count = k.as_index(limit.min(k.index_value(count)).max(0), 0, expr.upper(count))
+            most = limit.folded("max").min(k.index_value(count))
+            count = k.as_index(most.max(0), 0, expr.upper(count))
         carried = [k.private(value.dtype, 1, k.width_of(*self._index)) for value in initial]
         for variable, value in zip(carried, initial):
             variable[0] = value

@@ -212,7 +212,8 @@ class _Kernel:
             else:
                 sums = register_tile(
                     *(k, self._multiplier, self._shape, self._loop_steps),
-                    *(lambda row, step: left(strip * rows + row, step), right, resume),
+                    lambda row, step: left(strip * rows + row, step),
+                    *(right, resume),
                 )
             with k.when(is_last):
                 self._finish(*corner, sums)

@@ -51,9 +51,7 @@ class RadixSort(AlongAxes):
             with k.loop(whole) as step:
                 keys = body.read(op.input, run.at(run.start + step * width + k.vector(width)))
                 keys = keys if keys.dtype is dtypes.i32 else _key(keys)
-                while keys.width > 1:
-                    keys = Value.min(*keys.halves())
-                with k.given(keys <= best.limit[0]):
+                with k.given(keys.folded("min") <= best.limit[0]):
                     with k.loop(width) as lane:
                         offer(step * width + lane)
                     best.make_room()
