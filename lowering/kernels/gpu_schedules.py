@@ -193,6 +193,9 @@ def _fitting(primitive: str, target: Target, work: Work) -> Schedule:
     useful &= (s.depth < 2 * work.depth) & (held <= 64) | (s.depth == unit.depths[0] * scale)
     # Only asynchronous copies gain from more than two stages, or from starting on the next tile.
     useful &= work.copied | (s.stages == 2) & (s.resident == 0)
+    if unit.lanes_each == 1:
+        # Register tiles have no registers to spare for taking turns, and pay for each barrier.
+        useful &= (s.resident == 0) & ((s.depth >= 16) | (work.depth < 64) | (not work.copied))
     whole_blocks = work.depth // work.taps % s.depth == 0
     useful &= (s.patches == 0) | whole_blocks & (work.copied and work.patch_rows > 0)
     s = replace(s, stages=np.minimum(s.stages, steps)).where(useful)

@@ -30,10 +30,16 @@ def test_tile_matches_the_reference(name, device):
 
 
 @pytest.mark.parametrize(
-    "schedule", [Schedule(64, 128, 16, 8, 16, 1, 2), Schedule(16, 32, 64, 4, 8, 8, 2)]
+    "schedule",
+    [
+        Schedule(64, 128, 16, 8, 16, 1, 2),
+        Schedule(16, 32, 64, 4, 8, 8, 2),
+        Schedule(32, 32, 8, 8, 8, 1, 3, resident=1),
+    ],
 )
-def test_row_tiles_match_the_reference(schedule, device):
-    check_schedule(CASES["matmul-transposed"], "row-tiles", schedule, device)
+@pytest.mark.parametrize("primitive", ["row-tiles", "register-tiles"])
+def test_transposed_operands_match_the_reference(primitive, schedule, device):
+    check_schedule(CASES["matmul-transposed"], primitive, schedule, device)
 
 
 @pytest.mark.parametrize(("lanes", "rows", "keys"), [(128, 8, 16), (256, 2, 32), (128, 4, 64)])
