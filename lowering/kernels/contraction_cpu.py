@@ -12,7 +12,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import cast
 
 from ...dialects import nn
 from ...dialects.layout import Layout, Piece
@@ -39,7 +38,9 @@ from .values import Pointer, Value, below
 _LINE_BYTES = 64
 _INTERIOR_STRIPS = 4
 """In a shorter line, too many strips meet its ends."""
-_LIGHT_EPILOGUE, _SHORT_DEPTH = 8, 160
+_LIGHT_EPILOGUE = 8
+"""In additions."""
+_SHORT_DEPTH = 160
 
 
 def _steps(product: Product, multiplier: Multiplier) -> Dims:
@@ -133,9 +134,12 @@ class _Kernel:
         self._parts = expr.ceil_div(self._all_panels, self._panels)
         self._body: Body = job.kernel(1, product.batches * self._blocks * self._parts)
         self._k = self._body.k
-        self._sections, self._section = job.setting("sections", optional=True) or 1, cast(Dim, 0)
-        self._whole, self._kept = product, self._strips * self._panels * math.prod(self._shape[:2])
-        """The product, of which ``_product`` is the section at hand, and the vectors of sums."""
+        self._sections = job.setting("sections", optional=True) or 1
+        self._section: Dim = 0
+        self._whole = product
+        """``_product`` becomes the section at hand."""
+        self._kept = self._strips * self._panels * math.prod(self._shape[:2])
+        """The vectors of sums that wait between sections."""
         if self._sections > 1 and (
             multiplier.group > 1
             or product.is_planar
@@ -189,12 +193,8 @@ class _Kernel:
     ) -> None:
         """``corner`` is the batch, the first row and the first column. ``place`` is where its sums
         wait between sections."""
-        k, (batch, start, _), (rows, vectors, _), (kept, first) = (
-            self._k,
-            corner,
-            self._shape,
-            place,
-        )
+        k, (rows, vectors, _) = self._k, self._shape
+        (batch, start, _), (kept, first) = corner, place
         is_last = self._section + 1 - self._sections
 
         def resume(sums: Pointer) -> None:

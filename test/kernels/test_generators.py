@@ -1,13 +1,24 @@
 """Each directed case in each configuration, and every tile that a GPU schedule can choose."""
 
+from dataclasses import replace
 from functools import partial
 
 import clathe
 import numpy as np
 import pytest
 from clathe.lowering.kernels.gpu_schedules import Schedule
+from clathe.runtime.target import TARGETS
 from device_checks import CONFIGURATIONS, check, implementations, normal, options_for
-from kernel_cases import CASES, TILES, check_case, check_choice, check_schedule, check_tile, conv
+from kernel_cases import (
+    CASES,
+    TILES,
+    check_case,
+    check_choice,
+    check_schedule,
+    check_tile,
+    conv,
+    elementwise,
+)
 
 MARKS = {"own": (), "sm_90-f16": (), "16-lanes": pytest.mark.slow, "gpu": pytest.mark.slow}
 
@@ -49,6 +60,38 @@ def test_tiled_attention_matches_the_reference(lanes, rows, keys, configuration,
     check_choice(
         CASES["attention-odd-lengths"], "tiled-attention", settings, device=device, **options
     )
+
+
+@pytest.mark.parametrize("precision", [None, "f16"])
+@pytest.mark.parametrize("shape", [(104, 96), (3, 67, 45)])
+def test_a_gpu_transposes_large_tensors_in_blocks(shape, precision, device):
+    target = replace(TARGETS["gpu"], units=2)
+    check_case(partial(elementwise, shape=shape), device=device, target=target, precision=precision)
+
+
+def test_rows_share_the_positions_of_their_columns(device):
+    b = clathe.Builder()
+    x = b.input("x", (2, 19, 21))
+    check(
+        b.finish({"y": b.pad(x, (0, 3, 2), (0, 1, 5), mode="reflect")}), tolerance=0, device=device
+    )
+
+
+def test_a_mean_moves_before_its_convolution(device):
+    b = clathe.Builder()
+    mixed = b.conv(b.input("x", (2, 24, 9, 8)), normal(16, 24, 1, 1), normal(16))
+    model = check(b.finish({"y": b.pool(mixed, "mean", 2, strides=2)}), device=device)
+    assert [node["kind"] for node in model.report()["nodes"]] == ["pool", "conv"]
+
+
+def test_an_exported_group_norm_is_one_node(device):
+    b = clathe.Builder()
+    x = b.input("x", (2, 12, 50, 47))
+    normed = b.reshape(b.norm(b.reshape(x, (2, 3, 9400))) * normal(1, 3, 1), x.shape)
+    model = check(
+        b.finish({"y": normed * normal(1, 12, 1, 1) + normal(1, 12, 1, 1)}), device=device
+    )
+    assert [node["kind"] for node in model.report()["nodes"]] == ["norm"]
 
 
 PATCHED = {

@@ -18,6 +18,7 @@ FOLDER = Path(__file__).parent
 QUICK = [
     *("conv-odd-groups-gpu", "matmul-batched-weights-sm_80-f16", "conv-strided-sm_90-f16"),
     *("attention-guarded-sm_90-f16", "rows-middle-axis-gpu", "rows-aligned-sm_90", "pool-gpu"),
+    "attention-uneven-heads-gpu",
 ]
 
 
