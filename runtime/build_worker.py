@@ -16,8 +16,8 @@ if __name__ == "__main__":
     device, _ = worker_arguments()
     context = cl.Context([device])
     if not device.type & cl.device_type.GPU:
-        # The first build loads the compiler, which may as well happen before a source comes.
-        from_source(context, device, "kernel void nothing() {}")
+        # Building even a blank program loads the compiler, before the first source comes.
+        from_source(context, device, "\n")
     while True:
         _, binary = from_source(context, device, pickle.load(sys.stdin.buffer))
         if device.type & cl.device_type.GPU:
