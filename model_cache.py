@@ -8,10 +8,11 @@ needs no parser.
 from __future__ import annotations
 
 import json
-from contextlib import suppress
+from collections.abc import Generator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from importlib import metadata
-from typing import Any
+from typing import Any, Self
 
 import pyopencl as cl
 
@@ -21,6 +22,7 @@ from .runtime import archive, codec, extensions
 from .runtime.cache import cache_folder, note_use, room_in, storing
 from .runtime.files import Content, ModelFiles
 from .runtime.identity import digest_of, identity
+from .runtime.plan import Plan
 
 _FOLDER = "models"
 
@@ -35,6 +37,8 @@ class ModelCache:
         self._build = identity(queue.device), _libraries(), _tuning()
         unnamed = files.bin_name if files.kind == "xml" else None
         self._note = f"{digest_of(files.kind, files.content.digest, unnamed)}.files"
+        self._entry = ExitStack()
+        self._encoder: codec.Encoder | None = None
 
     def find(self, part: object = None) -> Any:
         if not self._room:
@@ -50,17 +54,44 @@ class ModelCache:
                 note_use(path)
                 return value
 
+    def begin(self, plan: Plan) -> None:
+        """Writes the weights of what ``store`` will be given, while there is time to spare. Only
+        within a ``with`` block of the cache, which drops an entry that an error left unfinished."""
+        if weight_bytes(plan) < self._room:
+            with suppress(OSError), self._writing(None) as encoder:
+                encoder.encode(list(plan.constants))
+
     def store(self, value: object, size: int, part: object = None) -> None:
         """``size`` is about how many bytes the entry takes."""
         if size >= self._room:
             return
-        key = self._key(part)
         with suppress(OSError):
             if self._files.path and self._files.companions:
                 with storing(_FOLDER, self._note) as stream:
                     stream.write(json.dumps(list(self._files.companions)).encode())
-            with storing(_FOLDER, key) as stream, archive.writing(stream) as writer:
-                codec.write(writer, (key, value), self._queue)
+            with self._writing(part) as encoder:
+                encoder.write((self._key(part), value))
+            self._entry.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        with suppress(OSError):
+            self._entry.__exit__(*error)
+
+    @contextmanager
+    def _writing(self, part: object) -> Generator[codec.Encoder]:
+        """Goes on with the open entry, and leaves it open unless there is an error."""
+        encoder, self._encoder = self._encoder, None
+        with self._entry:
+            if encoder is None:
+                stream = self._entry.enter_context(storing(_FOLDER, self._key(part)))
+                encoder = codec.Encoder(
+                    self._entry.enter_context(archive.writing(stream)), self._queue
+                )
+            yield encoder
+            self._encoder, self._entry = encoder, self._entry.pop_all()
 
     def _key(self, part: object) -> str:
         files = self._files
@@ -68,6 +99,10 @@ class ModelCache:
         return digest_of(
             files.kind, files.content.digest, weights, self._options.as_json(), self._build, part
         )
+
+
+def weight_bytes(plan: Plan) -> int:
+    return sum(constant.size for constant in plan.constants)
 
 
 @cache

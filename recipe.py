@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias, cast
 import pyopencl as cl
 
 from .lowering.options import Options
-from .model_cache import ModelCache
+from .model_cache import ModelCache, weight_bytes
 from .runtime.dtypes import Array
-from .runtime.executable import Executable
+from .runtime.executable import Executable, Meanwhile
 from .runtime.files import ModelFiles
 from .runtime.lifetimes import without_collection
 from .runtime.plan import Plan
@@ -54,33 +54,41 @@ class Recipe:
         cache = ModelCache(self.files, self.options, queue)
         if (record := cache.find()) is not None:
             return self.restore(record, queue)
-        with without_collection():
-            made = self._compile(queue, opened)
-        if isinstance(made, Executable):
-            cache.store(made.plan, _weight_bytes(made.plan))
-            return made
+        with without_collection(), cache:
+            made = self._compile(queue, opened, cache.begin)
+            if isinstance(made, Executable):
+                cache.store(made.plan, weight_bytes(made.plan))
+                return made
         cache.store({"inputs": made.inputs, "memory": made.memory}, 0)
         return Follower(self, queue, made.inputs, made.memory, specialiser=made)
 
-    def _compile(self, queue: cl.CommandQueue, opened: Source | None) -> Executable | Specialiser:
+    def _compile(
+        self, queue: cl.CommandQueue, opened: Source | None, meanwhile: Meanwhile
+    ) -> Executable | Specialiser:
         from .lowering.sources import ModuleSource
         from .specialiser import program_for
 
         source, load = self.open(opened), partial(self.load, queue)
+        load_now = partial(load, meanwhile=meanwhile)
         if isinstance(source, ModuleSource):
-            return load(partial(source.build, *self.options.interface))
-        return program_for(source, *self.options.interface, load)
+            return load_now(partial(source.build, *self.options.interface))
+        return program_for(source, *self.options.interface, load_now, load)
 
     def restore(self, record: Record, queue: cl.CommandQueue) -> Program:
         if isinstance(record, Plan):
             return Executable(record, queue)
         return Follower(self, queue, **record)
 
-    def load(self, queue: cl.CommandQueue, build: Callable[[], ModuleOp]) -> Executable:
+    def load(
+        self,
+        queue: cl.CommandQueue,
+        build: Callable[[], ModuleOp],
+        meanwhile: Meanwhile | None = None,
+    ) -> Executable:
         from .lowering.for_device import load_module
 
         self.files.require_unchanged()
-        executable = load_module(build, queue, self.options)
+        executable = load_module(build, queue, self.options, meanwhile)
         self.files.require_unchanged()
         return executable
 
@@ -197,9 +205,5 @@ class _Maker:
             variant = specialiser.compile(demand)
             executable, self.memory = variant.program, specialiser.memory
             entry = variant.running(executable.plan), self.memory
-            cache.store(entry, _weight_bytes(executable.plan), part)
+            cache.store(entry, weight_bytes(executable.plan), part)
         return variant.running(self.pool(executable))
-
-
-def _weight_bytes(plan: Plan) -> int:
-    return sum(constant.size for constant in plan.constants)

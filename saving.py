@@ -53,7 +53,7 @@ def write(
             "device": _names(device),
             "compiled_for": identity(device),
         }
-        codec.write(writer, record, queue)
+        codec.Encoder(writer, queue).write(record)
         writer.add(_MANIFEST, json.dumps(manifest, indent=1).encode())
 
 

@@ -51,13 +51,14 @@ def program_for(
     shapes: Mapping[str, Any],
     layouts: Mapping[str, str],
     outputs: Sequence[str] | None,
+    load_now: Load,
     load: Load,
 ) -> Executable | Specialiser:
     """The one executable of a model, if its shapes are known before it runs."""
     if free_dimensions(source.inputs, shapes):
         return Specialiser(source, shapes, layouts, outputs, load)
     try:
-        return load(partial(source.build, shapes, layouts, outputs))
+        return load_now(partial(source.build, shapes, layouts, outputs))
     except ValueNeeded as needed:
         specialiser = Specialiser(source, shapes, layouts, outputs, load)
         if not specialiser.follow(needed, [tuple(map(expr.lower, p.shape)) for p in source.inputs]):

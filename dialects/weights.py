@@ -10,9 +10,10 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
+from blake3 import blake3
 
 from ..errors import Error
 from ..runtime.cache import cache_folder, note_use, replacing, storing
@@ -39,7 +40,16 @@ class Blob:
 
     @cached_property
     def digest(self) -> str:
-        content = hashlib.sha256(f"{self.dtype}{self.array.shape}".encode())
+        """What a printed handle states."""
+        return self._hashed(hashlib.sha256())
+
+    @cached_property
+    def key(self) -> str:
+        """Tells blobs apart as ``digest`` does, and several times faster."""
+        return self._hashed(blake3())
+
+    def _hashed(self, content: Any) -> str:
+        content.update(f"{self.dtype}{self.array.shape}".encode())
         content.update(self.bytes())
         return content.hexdigest()[:32]
 
@@ -83,11 +93,11 @@ class Blob:
         return self is other or (
             isinstance(other, Blob)
             and self.array.shape == other.array.shape
-            and self.digest == other.digest
+            and self.key == other.key
         )
 
     def __hash__(self) -> int:
-        return hash(self.digest)
+        return hash(self.key)
 
 
 @contextmanager

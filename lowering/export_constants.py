@@ -86,5 +86,5 @@ def stored_bytes(op: buf.ConstantOp) -> int:
 
 def _constant(op: buf.ConstantOp) -> Constant:
     blob, tensor = op.data.data, buf.held(op.result)
-    key = blob.digest, tensor.dtype.name, str(tensor.physical)
+    key = blob.key, tensor.dtype.name, str(tensor.physical)
     return Constant(key, lambda: pack_bits(packed(blob, tensor)), stored_bytes(op))

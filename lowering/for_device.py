@@ -14,7 +14,7 @@ from ..errors import UnsupportedError
 from ..runtime.builders import Builders, builders
 from ..runtime.devices import describe, runs_chains
 from ..runtime.dtypes import f64
-from ..runtime.executable import Executable
+from ..runtime.executable import Executable, Meanwhile
 from ..runtime.instructions import unreachable
 from ..runtime.plan import Plan
 from ..runtime.programs import BuildError, note_built
@@ -45,15 +45,22 @@ def plan_for(
 
 
 def load_module(
-    build: Callable[[], ModuleOp], queue: cl.CommandQueue, options: Options
+    build: Callable[[], ModuleOp],
+    queue: cl.CommandQueue,
+    options: Options,
+    meanwhile: Meanwhile | None,
 ) -> Executable:
     """Compiles what ``build`` gives, and again with less if the driver refuses the kernels."""
     with builders(queue.device) as processes:
-        return _load_module(build, queue, options, processes)
+        return _load_module(build, queue, options, meanwhile, processes)
 
 
 def _load_module(
-    build: Callable[[], ModuleOp], queue: cl.CommandQueue, options: Options, processes: Builders
+    build: Callable[[], ModuleOp],
+    queue: cl.CommandQueue,
+    options: Options,
+    meanwhile: Meanwhile | None,
+    processes: Builders,
 ) -> Executable:
     device, native = queue.device, describe(queue.device)
     targets = list(_fallbacks(options.target or native.with_cores(options.threads or native.units)))
@@ -72,11 +79,11 @@ def _load_module(
             continue
         summary = {**plan.summary, "device": device.name.strip(), "fallbacks": refusals}
         try:
-            executable = Executable(replace(plan, summary=summary), queue)
+            executable = Executable(replace(plan, summary=summary), queue, meanwhile)
         except BuildError as error:
             if is_tuned:
                 untuned = replace(options, disable=(*options.disable, "tuning"))
-                return load_module(build, queue, untuned)
+                return load_module(build, queue, untuned, meanwhile)
             if chosen is targets[-1]:
                 raise
             vendor = f"sm_{chosen.sm}" if chosen.sm else "the CPU"

@@ -23,11 +23,10 @@ def needed_by(files: ModelFiles) -> list[str]:
 
 
 def _onnx_operators(files: ModelFiles) -> set[tuple[str, str]]:
-    import onnx
-
     from .onnx.importer import domain_of
+    from .onnx.reading import parse
 
-    model = onnx.ModelProto.FromString(bytes(files.main))
+    model = parse(files)[0]
     nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
     for node in nodes:
         nodes += [inner for attribute in node.attribute for inner in attribute.g.node]

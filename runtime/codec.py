@@ -27,11 +27,6 @@ _DATA = "compiled/*"
 _COLLECTIONS: dict[str, Any] = {"tuple": tuple, "frozenset": frozenset, "set": set, "dict": dict}
 
 
-def write(archive: Writer, value: object, queue: cl.CommandQueue) -> None:
-    """The plans in ``value`` must have been loaded on the queue's device."""
-    archive.add(_STRUCTURE, json.dumps(_Encoder(archive, queue).encode(value)).encode())
-
-
 def read(archive: Reader) -> Any:
     def decode(entry: dict[str, Any]) -> object:
         ((tag, parts),) = entry.items()
@@ -64,12 +59,17 @@ def _class(tag: str) -> Any:
     return getattr(import_module(f"{__package__}.{module}"), name)
 
 
-class _Encoder:
+class Encoder:
+    """The plans that it is given must have been loaded on the queue's device."""
+
     def __init__(self, archive: Writer, queue: cl.CommandQueue) -> None:
         self._archive = archive
         # Of its own, so that reading weights back waits for no run.
         self._queue = cl.CommandQueue(queue.context, queue.device)
         self._constants: dict[Hashable, str] = {}
+
+    def write(self, value: object) -> None:
+        self._archive.add(_STRUCTURE, json.dumps(self.encode(value)).encode())
 
     def encode(self, value: Any) -> object:
         """Lists and scalars are themselves. All else is an object with one key, its tag."""

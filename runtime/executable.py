@@ -24,6 +24,8 @@ from .programs import build_all
 
 Binding = tuple[cl.Buffer, int]
 """A buffer, and a byte offset into it."""
+Meanwhile = Callable[[Plan], None]
+"""Is called once the weights are on the device, while the driver may still be building."""
 
 
 @dataclass
@@ -140,7 +142,9 @@ def _require_room(plan: Plan, device: cl.Device) -> None:
 class Executable:
     """What one run in flight needs. Not for two threads at a time; see ``sibling``."""
 
-    def __init__(self, plan: Plan, queue: cl.CommandQueue) -> None:
+    def __init__(
+        self, plan: Plan, queue: cl.CommandQueue, meanwhile: Meanwhile | None = None
+    ) -> None:
         self.plan, self.queue = plan, queue
         self._context = queue.context
         _require_room(plan, queue.device)
@@ -151,6 +155,8 @@ class Executable:
             self._constants = [self._resident(constant) for constant in plan.constants]
             self._memory["constant"] = [resident.buffer for resident in self._constants]
             self._memory["state"] = [self._upload(initial) for initial in plan.state.values()]
+            if meanwhile:
+                meanwhile(plan)
 
         programs = build_all(self._context, queue.device, plan.programs, meanwhile=upload)
         self._programs = {name: each for each in programs for name in each.kernel_names.split(";")}

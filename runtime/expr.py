@@ -94,7 +94,7 @@ class Expr(_Node):
             self.hi += hi
 
     def __add__(self, other: Dim) -> Dim:
-        return self if other == 0 else total((self, other))
+        return _add(self, other)
 
     __radd__ = __add__
 
@@ -109,7 +109,7 @@ class Expr(_Node):
 
     def __mul__(self, other: Dim) -> Dim:
         if isinstance(other, int):
-            return self if other == 1 else _sum({m: c * other for m, c in self.terms.items()})
+            return self if other == 1 else _scale(self, other)
         terms: dict[Monomial, int] = {}
         for left, a in self.terms.items():
             for right, b in other.terms.items():
@@ -328,6 +328,16 @@ def _key(value: Dim) -> str:
 def _sum(terms: Mapping[Monomial, int]) -> Dim:
     kept = {monomial: coefficient for monomial, coefficient in terms.items() if coefficient}
     return Expr(kept) if any(kept) else kept.get((), 0)
+
+
+@lru_cache(maxsize=1 << 14)
+def _add(value: Expr, other: Dim) -> Dim:
+    return value if other == 0 else total((value, other))
+
+
+@lru_cache(maxsize=1 << 14)
+def _scale(value: Expr, factor: int) -> Dim:
+    return _sum({monomial: n * factor for monomial, n in value.terms.items()})
 
 
 def _as_atom(value: Dim) -> Atom | None:

@@ -6,8 +6,9 @@ other operands: ``%v = ocl.load %p [%i * 64 + %j] align=8 : !ocl.value<f32, 8>``
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import ClassVar, cast
 
 from xdsl.dialects.builtin import IndexType
@@ -97,7 +98,8 @@ def pointee_of(value: SSAValue) -> tuple[str, Vector]:
     return value.type.data
 
 
-def index_order(expressions: Dims) -> list[Var]:
+@lru_cache(maxsize=4096)
+def index_order(expressions: Dims) -> Sequence[Var]:
     """The variables of an op's expressions, in the order of the operands that they stand for."""
     found = frozenset[Var]().union(*map(expr.variables, expressions))
     return sorted(found, key=lambda var: var.key)

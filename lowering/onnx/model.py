@@ -30,7 +30,9 @@ def read_model(source: Source) -> OnnxModel:
 
 
 class OnnxModel(ImportedModel):
-    def __init__(self, model: onnx.ModelProto, files: ModelFiles) -> None:
+    def __init__(
+        self, model: onnx.ModelProto, files: ModelFiles, raw: Mapping[int, memoryview]
+    ) -> None:
         graph, opsets = model.graph, opset_versions(model.opset_import)
         if opsets.get("", OPSETS[0]) < OPSETS[0]:
             raise UnsupportedError(
@@ -48,7 +50,7 @@ class OnnxModel(ImportedModel):
         self._nodes = [deepcopy(node) for node in graph.node]
         self._library = Library(files, opsets, functions)
         require_within_limits(self._nodes, self._library)
-        self._constants = read_initializers(graph, files)
+        self._constants = read_initializers(graph, files, raw)
         # Now, so that the files are all known, whichever nodes a build goes on to read.
         for holder in (graph, *functions.values()):
             for tensor in external_attributes(holder.node):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TypeAlias
 
 import numpy as np
@@ -18,6 +18,7 @@ from ...runtime.dtypes import Array, DType
 from ...runtime.files import ModelFiles
 from ..imported import refuse_lfs_pointer
 from .external import external_bytes
+from .raw_data import parse_apart
 
 Source: TypeAlias = "str | os.PathLike[str] | bytes | ModelFiles | onnx.ModelProto"
 
@@ -39,11 +40,11 @@ def element_type(code: int) -> DType:
     raise UnsupportedError(f"element type {name} is not supported")
 
 
-def parse(source: Source) -> tuple[onnx.ModelProto, ModelFiles]:
-    """The model, and the files that it came from."""
+def parse(source: Source) -> tuple[onnx.ModelProto, ModelFiles, Mapping[int, memoryview]]:
+    """The model, the files that it came from, and what ``read_initializers`` needs beside them."""
     if isinstance(source, str | os.PathLike):
         source = ModelFiles.read(source, "onnx")
-    files = ModelFiles("onnx", b"")
+    files, raw = ModelFiles("onnx", b""), dict[int, memoryview]()
     if isinstance(source, ModelFiles):
         files, source = source, source.main
     label = files.label
@@ -52,14 +53,14 @@ def parse(source: Source) -> tuple[onnx.ModelProto, ModelFiles]:
             raise Error(f"{label} is empty")
         refuse_lfs_pointer(label, source)
         try:
-            source = onnx.ModelProto.FromString(source)
+            source, raw = parse_apart(memoryview(source))
         except DecodeError:
             raise Error(f"{label} is not an ONNX model, or it is truncated") from None
     if not source.HasField("graph") or not source.opset_import:
         raise Error(f"{label} is not an ONNX model, or it is truncated: it lacks a graph or opset")
     if not all(isinstance(name, str) for name in _names(source.graph)):
         raise Error(f"{label} is damaged: a name in it is not UTF-8")
-    return source, files
+    return source, files, raw
 
 
 def _names(graph: onnx.GraphProto) -> Iterator[object]:
@@ -72,16 +73,19 @@ def _names(graph: onnx.GraphProto) -> Iterator[object]:
             yield from _names(attribute.g)
 
 
-def read_tensor(tensor: onnx.TensorProto, files: ModelFiles) -> Array:
-    """The tensor as a read-only array. External data is memory-mapped."""
+def read_tensor(
+    tensor: onnx.TensorProto, files: ModelFiles, raw: memoryview | None = None
+) -> Array:
+    """As a read-only array. External data is memory-mapped. ``raw`` stands for its ``raw_data``."""
     try:
         dtype, shape = element_type(tensor.data_type), tuple(tensor.dims)
         if min(shape, default=0) < 0:
             raise Error(f"{list(shape)} is not a shape")
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             array = _map_external(tensor, dtype, files)
-        elif tensor.HasField("raw_data"):
-            array = _elements(np.frombuffer(tensor.raw_data, np.uint8), dtype, math.prod(shape))
+        elif raw is not None or tensor.HasField("raw_data"):
+            data = np.frombuffer(tensor.raw_data if raw is None else raw, np.uint8)
+            array = _elements(data, dtype, math.prod(shape))
         else:
             array = onnx.numpy_helper.to_array(tensor)
         array = array.reshape(shape)
@@ -106,8 +110,10 @@ def read_sparse(tensor: onnx.SparseTensorProto, files: ModelFiles) -> Array:
     return dense
 
 
-def read_initializers(graph: onnx.GraphProto, files: ModelFiles) -> dict[str, Array]:
-    dense = {tensor.name: read_tensor(tensor, files) for tensor in graph.initializer}
+def read_initializers(
+    graph: onnx.GraphProto, files: ModelFiles, raw: Mapping[int, memoryview] = {}
+) -> dict[str, Array]:
+    dense = {t.name: read_tensor(t, files, raw.get(at)) for at, t in enumerate(graph.initializer)}
     return dense | {t.values.name: read_sparse(t, files) for t in graph.sparse_initializer}
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import ocl
 from ...dialects.functions import COMPARISONS
@@ -109,6 +109,25 @@ def _by_last_variable(address: Dim) -> tuple[Dim, Dim]:
     )
     steady = expr.total(term for term in terms if not set(last) & set(expr.variables(term)))
     return (steady, address - steady) if expr.lower(steady) >= 0 else (0, address)
+
+
+@lru_cache(maxsize=4096)
+def _template(value: Dim, kind: str) -> tuple[str, Sequence[Var]]:
+    """C in the integer type ``kind``, with a field for each of the variables."""
+    forms = {
+        "//": f"({kind})((u{kind}){{}} / {{}})",
+        "%": f"({kind})((u{kind}){{}} % {{}})",
+        "min": f"min(({kind}){{}}, ({kind}){{}})",
+        "max": f"max(({kind}){{}}, ({kind}){{}})",
+    }
+    variables = ocl.index_order((value,))
+    return expr.render(value, lambda var: f"{{{variables.index(var)}}}", forms), variables
+
+
+def _is_opposite(branch: ocl.IfOp, before: Operation | None) -> bool:
+    if not isinstance(before, ocl.IfOp) or before.unless or not branch.unless:
+        return False
+    return before.operands[0] is branch.operands[0]
 
 
 def _as(wanted: Vector, given: Vector, text: str) -> str:
@@ -242,6 +261,8 @@ class KernelPrinter:
                     self._line(f"#pragma unroll {op.unroll.data or ''}".strip())
                 i = self._name(op.body.block.args[0], "i")
                 self._nested(f"for ({self._index} {i} = 0; {i} < {at[0]}; {i}++)", op.body.block)
+            case ocl.IfOp() if _is_opposite(op, op.prev_op):
+                self._nested("else", op.body.block)
             case ocl.IfOp():
                 self._nested(f"if ({'!' if op.unless else ''}{names[0]})", op.body.block)
             case ocl.AwaitOp():
@@ -389,15 +410,9 @@ class KernelPrinter:
         return f"({self._expression(added, indices)} >= {self._expression(added - value, indices)})"
 
     def _expression(self, value: Dim, indices: dict[Var, SSAValue], long: bool = False) -> str:
-        kind = self._index
         cast = "(long)" if self._kernel.wide or long else ""
-        forms = {
-            "//": f"({kind})((u{kind}){{}} / {{}})",
-            "%": f"({kind})((u{kind}){{}} % {{}})",
-            "min": f"min(({kind}){{}}, ({kind}){{}})",
-            "max": f"max(({kind}){{}}, ({kind}){{}})",
-        }
-        return expr.render(value, lambda var: cast + self._names[indices[var]], forms)
+        text, variables = _template(value, self._index)
+        return text.format(*[cast + self._names[indices[var]] for var in variables])
 
     def _call(self, helper: Helper, *arguments: object) -> str:
         self._require(helper)
@@ -420,7 +435,9 @@ class KernelPrinter:
         self._line(f"{type_name(vector)} {self._name(value)} = {text};")
 
     def _nested(self, head: str, block: Block) -> None:
-        self._line(f"{head} {{")
+        # After a label, clang marks no lifetimes, which take a tenth of Intel's build.
+        label = f" at{len(self._lines)}:;" * (self._kernel.lanes.data == 1)
+        self._line(f"{head} {{{label}")
         self._depth += 1
         self._block(block)
         self._depth -= 1

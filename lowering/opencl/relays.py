@@ -81,13 +81,7 @@ def print_relay(key: str, links: Sequence[Link], buffers: int) -> str:
             for i, pointer in enumerate(link.kernel.pointers)
         )
         arguments = ", ".join(["tile", *pointers, *(str(names.get(n, n)) for n in link.sizes)])
-        return f"""\
-    case {number}:
-      for (tiles = {names.get(link.tiles, link.tiles)}; \
-(tile = draw_tile(done + {_WORDS}, tiles, &turn)) >= 0; count++)
-        {link.kernel.key.data}_tile({arguments});
-      break;
-"""
+        return f"      case {number}: {link.kernel.key.data}_tile({arguments}); break;\n"
 
     parameters = [f"global uchar *base{i}, ulong offset{i}" for i in range(buffers)]
     parameters += [f"int {name}" for name in ("first", "last", "patience", *names.values())]
@@ -100,21 +94,24 @@ constant long {key}_table[{len(links)}][{width}] = {{
 kernel __attribute__((reqd_work_group_size(1, 1, 1))) {single_lane(list(printers.values()))}
 void {key}({", ".join(parameters)}) {{
   global uchar *bases[] = {{{", ".join(f"base{i} + offset{i}" for i in range(buffers))}}};
+  uint tile_counts[] = {{{", ".join(str(names.get(x.tiles, x.tiles)) for _, x in cases.values())}}};
   volatile global uint *counters = (global uint *)bases[0];
   for (int link = first; link < last; link++) {{
     constant long *row = {key}_table[link];
     volatile global uint *done = counters + 1 + link - first;
-    uint tiles = 0, turn = 0, count = 0;
-    int tile;
-    switch (row[0]) {{
-{"".join(call(*case) for case in cases.values())}    }}
+    uint tiles = tile_counts[row[0]], turn = 0, count = 0;
+    for (int tile; (tile = draw_tile(done + {_WORDS}, tiles, &turn)) >= 0; count++)
+      switch (row[0]) {{
+{"".join(call(*case) for case in cases.values())}      }}
     __sync_synchronize();
     if (count) atomic_add(done, count);
     if (link + 1 == last || !await_tiles(done, tiles, patience)) break;
     __sync_synchronize();
   }}
   if (atomic_inc(counters) == get_num_groups(0) - 1)
+    #pragma unroll 1
     for (int row = 0; row <= get_num_groups(0); row++)
+      #pragma unroll 1
       for (int word = 0; word <= last - first; word++) counters[row * {_WORDS} + word] = 0;
 }}
 """

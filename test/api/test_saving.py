@@ -242,7 +242,7 @@ def test_a_killed_save_leaves_the_earlier_file(saved):
     code = """if True:
         import os, signal, sys, clathe
         from clathe.runtime import codec
-        codec.write = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        codec.Encoder.write = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
         clathe.load(sys.argv[1]).save(sys.argv[1])"""
     before = saved.read_bytes()
     assert subprocess.run([sys.executable, "-c", code, saved]).returncode == -signal.SIGKILL
