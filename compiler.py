@@ -7,7 +7,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -15,7 +18,7 @@ from .errors import Error
 from .lowering.image_steps import checked_preprocess
 from .lowering.options import Options, checked_interface, resolve_target
 from .runtime import lifetimes
-from .runtime.files import is_saved
+from .runtime.files import ModelFiles, is_saved
 from .runtime.target import Target, checked_threads
 
 if TYPE_CHECKING:
@@ -83,10 +86,6 @@ def compile(
     winograd, vendor, tuning and cache, and ``target`` stands in for the device's own description.
     ``preprocess`` gives inputs the steps that turn an image into them.
     """
-    from .model import Model
-    from .recipe import recipe_for
-    from .runtime import devices
-
     options = Options.checked(
         shapes, layouts, outputs, precision, disable, threads, target, preprocess
     )
@@ -95,10 +94,28 @@ def compile(
             raise Error(f"{source} holds its options; only device, queue and threads can be given")
         wanted = None if device == "auto" else device
         return load(cast(str, source), device=wanted, queue=queue, threads=threads)
+    if isinstance(source, str | os.PathLike):
+        source = _read_during_imports(cast(str, source))
+    from .model import Model
+    from .recipe import recipe_for
+    from .runtime import devices
+
     with lifetimes.using_drivers():
         recipe, opened = recipe_for(source, options)
         with devices.queue_for(device, queue) as used:
             return Model(used, recipe, recipe.program(used, opened))
+
+
+def _read_during_imports(path: str) -> ModelFiles:
+    """Reading and hashing a file leave the interpreter free."""
+
+    def read(path: str) -> tuple[ModelFiles, str]:
+        files = ModelFiles.read(path)
+        return files, files.content.digest
+
+    with ThreadPoolExecutor(1) as pool:
+        imports = partial(import_module, ".model", __package__)
+        return lifetimes.side_by_side(pool, read, [path], imports)[0][0]
 
 
 def load(

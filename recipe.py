@@ -5,7 +5,6 @@ The compiler is imported only when neither the cache nor a saved file has the an
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -105,9 +104,9 @@ class Recipe:
 
 
 def recipe_for(source: object, options: Options) -> tuple[Recipe, Source | None]:
-    """For whatever a caller passes as a model. Also gives a module, which is open already."""
-    if isinstance(source, str | os.PathLike):
-        return Recipe(ModelFiles.read(cast(str, source)), options), None
+    """For a model's files, or for one in memory. Also gives a module, which is open already."""
+    if isinstance(source, ModelFiles):
+        return Recipe(source, options), None
     if isinstance(source, bytes | bytearray | memoryview):
         return Recipe(ModelFiles("onnx", bytes(cast(bytes, source))), options), None
     from .lowering.sources import files_in_memory

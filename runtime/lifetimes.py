@@ -103,7 +103,7 @@ def side_by_side(
     pool: ThreadPoolExecutor,
     function: Callable[[_Item], _Result],
     items: Sequence[_Item],
-    meanwhile: Callable[[], None] = lambda: None,
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> list[_Result]:
     """Pools refuse work once the main thread has ended, while other threads may go on for long."""
     try:

@@ -16,15 +16,15 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Region, SSAValue
+from xdsl.ir import Block, SSAValue
 from xdsl.passes import ModulePass
-from xdsl.rewriter import InsertPoint, Rewriter
 
 from ..dialects import buf, nn, ocl
 from ..dialects.attributes import IntsAttr
 from ..dialects.nn.flow import steady_steps
 from ..runtime import expr
 from ..runtime.target import Target
+from .rewriting import enclose
 
 _LIGHT_BYTES = 16 << 10
 _LIGHT_TILE_NS, _STAGED_TILE_NS = 1200, 3500
@@ -54,7 +54,7 @@ class ChainLaunches(ModulePass):
             return
         kernels = ocl.kernels(op)
         sizes = {key: _instructions(kernel.body.block) for key, kernel in kernels.items()}
-        count = sum(isinstance(each, ocl.ChainOp) for each in op.walk())
+        count = sum(isinstance(x, ocl.ChainOp) for p in ocl.programs(op) for x in p.walk())
         groups = target.units if target.sm else 1
         for number, program in enumerate(ocl.programs(op)):
             work = [x for x in program.body.block.ops if isinstance(x, ocl.NodeOp | ocl.ChainOp)]
@@ -67,13 +67,7 @@ class ChainLaunches(ModulePass):
                 fits = run and _pieces(run, sizes) == [step]
                 chosen = [run] if fits and _suits_one_core(run, kernels, target) else []
             for nodes in chosen:
-                chain = ocl.ChainOp.make(
-                    regions=[Region(Block())], key=f"chain_{count}", groups=groups
-                )
-                Rewriter.insert_op(chain, InsertPoint.before(nodes[0]))
-                for node in nodes:
-                    node.detach()
-                chain.body.block.add_ops(nodes)
+                chain = enclose(nodes, ocl.ChainOp, key=f"chain_{count}", groups=groups)
                 _order(chain.launches, kernels)
                 count += 1
 

@@ -16,13 +16,12 @@ from itertools import groupby
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Region
 from xdsl.passes import ModulePass
-from xdsl.rewriter import InsertPoint, Rewriter
 
 from ..dialects import nn, ocl
 from ..runtime import expr
 from ..runtime.target import Target
+from .rewriting import enclose
 
 _FEWEST_NODES = 10
 _MOST_NODES = 200
@@ -48,7 +47,7 @@ class RelayLaunches(ModulePass):
         sizes = {
             key: _KERNEL_OPS + sum(1 for _ in kernel.walk()) for key, kernel in kernels.items()
         }
-        count = sum(isinstance(each, ocl.RelayOp) for each in op.walk())
+        count = sum(isinstance(x, ocl.RelayOp) for p in ocl.programs(op) for x in p.walk())
         for program in ocl.programs(op):
             ops = list(program.body.block.ops)
             nodes = [x if isinstance(x, ocl.NodeOp) else None for x in ops]
@@ -57,11 +56,7 @@ class RelayLaunches(ModulePass):
                 for piece in (
                     _pieces(run, sizes, target.units) if suits and len(run) >= _FEWEST_NODES else ()
                 ):
-                    relay = ocl.RelayOp.make(regions=[Region(Block())], key=f"relay_{count}")
-                    Rewriter.insert_op(relay, InsertPoint.before(piece[0]))
-                    for node in piece:
-                        node.detach()
-                    relay.body.block.add_ops(piece)
+                    enclose(piece, ocl.RelayOp, key=f"relay_{count}")
                     count += 1
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -13,8 +14,10 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ..dialects import nn
 from ..dialects.nn.graph import is_pointwise
-from ..dialects.plain_op import add_origin, origin, own_name
+from ..dialects.plain_op import PlainOp, add_origin, origin, own_name
 from ..errors import Error
+
+_Holder = TypeVar("_Holder", bound=PlainOp)
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,16 @@ class GraphPass(ModulePass):
 
 def insert_before(anchor: Operation, *ops: Operation) -> None:
     Rewriter.insert_op(ops, InsertPoint.before(anchor))
+
+
+def enclose(ops: Sequence[Operation], kind: type[_Holder], **properties: object) -> _Holder:
+    """Move neighbouring ops without results into the body of a new op, which takes their place."""
+    block = Block()
+    insert_before(ops[0], holder := kind.make(regions=[Region(block)], **properties))
+    for op in ops:
+        op.detach()
+    block.add_ops(ops)
+    return holder
 
 
 def replace(op: Operation, values: Sequence[SSAValue], new_ops: Sequence[Operation] = ()) -> None:

@@ -256,7 +256,8 @@ class KernelPrinter:
                 self._line(f"{kind}{self._name(op.result)} = ({kind})(memory + {op.offset.data});")
             case ocl.ForOp():
                 # Unrolling a twin's barriers would only make the driver slow.
-                twins = not self._sm and any(isinstance(x, ocl.VendorOp) for x in op.walk())
+                portable = not self._sm and self._kernel.lanes.data > 1
+                twins = portable and any(isinstance(x, ocl.VendorOp) for x in op.walk())
                 if op.unroll and not twins:
                     self._line(f"#pragma unroll {op.unroll.data or ''}".strip())
                 i = self._name(op.body.block.args[0], "i")
