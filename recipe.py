@@ -14,6 +14,7 @@ import pyopencl as cl
 
 from .lowering.options import Options
 from .model_cache import ModelCache, weight_bytes
+from .runtime.builders import builders
 from .runtime.dtypes import Array
 from .runtime.executable import Executable, Meanwhile
 from .runtime.files import ModelFiles
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
 Program: TypeAlias = "Executable | Follower"
 Record: TypeAlias = "Plan | Mapping[str, Any]"
 """A program as plain data."""
+_WORTH_A_HEAD_START = 4 << 20
+"""Bytes of a model, from which it usually has several programs to build."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,9 @@ class Recipe:
         cache = ModelCache(self.files, self.options, queue)
         if (record := cache.find()) is not None:
             return self.restore(record, queue)
-        with without_collection(), cache:
+        with without_collection(), cache, builders(queue.device) as processes:
+            if self.files.content.array.size >= _WORTH_A_HEAD_START:
+                processes.start_ahead()
             made = self._compile(queue, opened, cache.begin)
             if isinstance(made, Executable):
                 cache.store(made.plan, weight_bytes(made.plan))

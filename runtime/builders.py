@@ -39,6 +39,12 @@ class Builders:
             for _ in range(min(count, MOST_BUILDERS) - len(self._all)):
                 self._idle.put(self._new())
 
+    def start_ahead(self) -> None:
+        """While the compiler is imported. On few cores, all starting later would slow it."""
+        is_cpu = self._device.type & cl.device_type.CPU
+        if is_cpu and MOST_BUILDERS > 1 and builds_one_at_a_time(self._device):
+            self.start(1)
+
     def build(self, source: str) -> bytes | None:
         """The binary, or None if the process failed."""
         with suppress(OSError, EOFError, pickle.UnpicklingError):

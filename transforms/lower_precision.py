@@ -7,7 +7,8 @@ One walk in order decides the results of each group, and views and concats follo
   an op whose result is bounded: a softmax, a norm, or an attention that takes it as its bias;
 - what maps and ``nn.generate`` compute from no activation, such as masks and positions;
 - the results of a reduction, unless only contractions read them, and those of a scatter that
-  combines its updates.
+  combines its updates;
+- on a CPU, the filters of a depthwise convolution, which would be widened at each use.
 
 A contraction gets the attribute ``nn.precision``, which lets its kernel round the operands to 16
 bits, unless one of them may be beyond the range. An attention, whose GPU kernel always rounds, then
@@ -28,6 +29,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ..dialects import nn
 from ..dialects.algebra import constant_of
 from ..dialects.attributes import BlobAttr, TextAttr
+from ..dialects.nn.windows import is_depthwise
 from ..dialects.weights import Blob
 from ..errors import Error
 from ..runtime.dtypes import BY_NAME, Array, DType, bf16, f16, f32
@@ -47,14 +49,14 @@ class LowerPrecision(GraphPass):
     def run(self, graph: nn.GraphOp, module: ModuleOp) -> None:
         precision = self.precision or nn.module_precision(module)
         if precision in ("f16", "bf16"):
-            _Narrowing(graph, BY_NAME[precision]).run()
+            _Narrowing(graph, BY_NAME[precision], nn.module_target(module).is_gpu).run()
         elif precision is not None:
             raise Error(f"unknown precision {precision!r}; choose f16 or bf16")
 
 
 class _Narrowing:
-    def __init__(self, graph: nn.GraphOp, narrow: DType) -> None:
-        self._graph, self._narrow = graph, narrow
+    def __init__(self, graph: nn.GraphOp, narrow: DType, on_gpu: bool) -> None:
+        self._graph, self._narrow, self._on_gpu = graph, narrow, on_gpu
         # bf16 could hold more, but beside such a value its 8 bits keep nothing of a small one.
         self._limit = f16.limits[1]
         self._external = _external_values(graph)
@@ -94,7 +96,7 @@ class _Narrowing:
     def _visit_group(self, op: nn.FusedOp) -> None:
         group = nn.Group(op.body)
         anchor = group.anchor
-        for weights in _weights(anchor):
+        for weights in [] if is_depthwise(anchor) and not self._on_gpu else _weights(anchor):
             if isinstance(weights, BlockArgument):
                 value = op.operands[weights.index]
                 if _constant_chain(value) and self._fits(value):

@@ -281,3 +281,9 @@ class PoolOp(WindowOp):
 def rounded_quotient(total: _Number, count: _Number) -> _Number:
     """Of signed integers: the nearest to ``total / count``, and at a tie the one away from zero."""
     return (total + (total < 0).select(-count, count) / 2) / count
+
+
+def is_depthwise(op: object) -> bool:
+    if not isinstance(op, ConvOp) or op.spread:
+        return False
+    return op.group_count == info(op.input).shape[1] == op.info.shape[1] != 1

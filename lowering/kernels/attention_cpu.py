@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+
+from xdsl.ir import SSAValue
 
 from ...dialects import nn
 from ...runtime import dtypes, expr
-from ...runtime.expr import Dims
+from ...runtime.expr import Dim, Dims
 from ...runtime.target import Target
 from ...transforms.implementation import Placement
 from . import approximations
@@ -16,11 +19,12 @@ from .multipliers import plain_multiplier, register_tile
 from .values import Value, below
 
 _FLOATS = plain_multiplier(dtypes.f32)
+_KEYS = 240
+"""Of one turn."""
 
 
 class VectorAttention(Attention):
     name = "vector-attention"
-    _KEYS = 240
 
     def accepts(self, group: nn.Group, target: Target) -> bool:
         return not target.is_gpu and has_fixed_heads(group.anchor, 256, 1)
@@ -42,14 +46,14 @@ class VectorAttention(Attention):
         """Too few queries for a vector, as in decoding, so that vectors run along the heads."""
         body, k, op, f32 = heads.body, heads.body.k, heads.op, dtypes.f32
         vector, query = k.vector(lanes), heads.first_query
-        own, scores = k.private(f32, heads.depth // lanes, lanes), k.private(f32, self._KEYS)
+        own, scores = k.private(f32, heads.depth // lanes, lanes), k.private(f32, _KEYS)
         with k.unrolled(heads.depth // lanes) as part:
             own[part] = body.read(op.query, heads.index(op.query, query, part * lanes + vector))
         weighted, totals = k.filled(0, f32, heads.width // lanes, lanes), k.filled(0, f32, 1, lanes)
         peak = k.filled(-math.inf, f32)
-        with k.loop(expr.ceil_div(heads.keys, self._KEYS), unroll=1) as turn:
-            first, before = turn * self._KEYS, peak[0]
-            count = expr.minimum(heads.keys - first, self._KEYS)
+        with k.loop(expr.ceil_div(heads.keys, _KEYS), unroll=1) as turn:
+            first, before = turn * _KEYS, peak[0]
+            count = expr.minimum(heads.keys - first, _KEYS)
             with k.loop(count, unroll=1) as key:
                 sums = k.filled(0, f32, 1, lanes)
                 with k.unrolled(heads.depth // lanes) as part:
@@ -86,7 +90,7 @@ class VectorAttention(Attention):
         with k.loop(block) as query, k.loop(heads.depth) as d:
             existing = k.at_most(heads.first_query + query, heads.queries - 1)
             transposed[d * block + query] = body.read(op.query, heads.index(op.query, existing, d))
-        scores = k.private(f32, self._KEYS * vectors, lanes)
+        scores = k.private(f32, _KEYS * vectors, lanes)
         strips = math.ceil(heads.width / rows)
         weighted = k.private(f32, strips * rows * block)
         with k.loop(strips * rows * vectors) as position:
@@ -96,14 +100,14 @@ class VectorAttention(Attention):
         with k.loop(vectors) as v:
             totals[v * lanes + vector] = 0
 
-        with k.loop(expr.ceil_div(heads.keys, self._KEYS)) as turn:
-            first = turn * self._KEYS
-            count = expr.minimum(heads.keys - first, self._KEYS)
+        with k.loop(expr.ceil_div(heads.keys, _KEYS)) as turn:
+            first = turn * _KEYS
+            count = expr.minimum(heads.keys - first, _KEYS)
+            keys = _elements(heads, op.key, heads.depth, first, count)
             with k.loop(expr.ceil_div(count, rows)) as strip:
 
                 def key_element(row: int, depth: Dims) -> Value:
-                    key = k.at_most(first + strip * rows + row, heads.keys - 1)
-                    return body.read(op.key, heads.index(op.key, key, depth[0]))
+                    return keys(k.at_most(first + strip * rows + row, heads.keys - 1), depth[0])
 
                 def query_vector(depth: Dims, v: int) -> Value:
                     return transposed[depth[0] * block + v * lanes + vector]
@@ -130,11 +134,11 @@ class VectorAttention(Attention):
                     scores[key * vectors + v] = weight
                     total[0] = total[0] + weight
                 totals[v * lanes + vector] = total[0]
+            values = _elements(heads, op.values, heads.width, first, count)
             with k.loop(strips) as strip:
 
                 def value_element(row: int, key: Dims) -> Value:
-                    column = k.at_most(strip * rows + row, heads.width - 1)
-                    return body.read(op.values, heads.index(op.values, first + key[0], column))
+                    return values(first + key[0], k.at_most(strip * rows + row, heads.width - 1))
 
                 def weight_vector(key: Dims, v: int) -> Value:
                     return scores[key[0] * vectors + v]
@@ -150,3 +154,22 @@ class VectorAttention(Attention):
             heads.finish(
                 heads.first_query + query, column, weighted[column * block + query], totals[query]
             )
+
+
+def _elements(
+    heads: Heads, operand: SSAValue, columns: int, first: Dim, count: Dim
+) -> Callable[[Dim, Dim], Value]:
+    """Reads a turn's keys or values by key and column. Those of 16 bits are widened beforehand,
+    as vectors."""
+    body, k = heads.body, heads.body.k
+
+    def read(key: Dim, column: Dim) -> Value:
+        return body.read(operand, heads.index(operand, key, column))
+
+    if nn.info(operand).dtype is dtypes.f32:
+        return read
+    copy, width = k.private(dtypes.f32, _KEYS * columns), widest_vector(columns, 8, dividing=True)
+    with k.loop(count, unroll=1) as key, k.loop(columns // width) as piece:
+        column = piece * width + k.vector(width)
+        copy[key * columns + column] = read(first + key, column)
+    return lambda key, column: copy[(key - first) * columns + column]

@@ -38,6 +38,8 @@ from .values import Pointer, Value, below
 _LINE_BYTES = 64
 _INTERIOR_STRIPS = 4
 """In a shorter line, too many strips meet its ends."""
+_WIDENING_STRIPS = 8
+"""From so many, a panel of bf16 is better widened once."""
 _LIGHT_EPILOGUE = 8
 """In additions."""
 _SHORT_DEPTH = 160
@@ -433,7 +435,9 @@ class _Kernel:
             return value
 
         fits = expr.upper(steps) * self._panel * multiplier.sums.size <= PRIVATE_BYTES
-        if not fits or self._strips == 1 or (is_packed and not multiplier.widens):
+        shifts = multiplier.group == 1 and nn.info(product.rhs).dtype is dtypes.bf16
+        converts = multiplier.widens or (shifts and self._strips >= _WIDENING_STRIPS)
+        if not fits or self._strips == 1 or (is_packed and not converts):
             return fetching(read)
         panel = k.private(multiplier.operands, expr.upper(steps) * vectors, width)
         with k.loops(self._steps) as step, k.loop(vectors) as vector:

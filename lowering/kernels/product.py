@@ -15,6 +15,7 @@ from ...dialects import nn
 from ...dialects.attributes import TextAttr
 from ...dialects.layout import Layout, Piece
 from ...dialects.nn.base import broadcast_index
+from ...dialects.nn.windows import is_depthwise
 from ...runtime import dtypes, expr
 from ...runtime.dtypes import DType
 from ...runtime.expr import Dim, Dims
@@ -22,7 +23,6 @@ from ...runtime.target import Target
 from ...transforms.implementation import Placement
 from .generator import Generator
 from .values import below, inside
-from .windowed import is_depthwise
 
 _FEW_CHANNELS = 8
 

@@ -15,7 +15,7 @@ import numpy as np
 from ...dialects import nn
 from ...dialects.layout import Layout
 from ...dialects.nn.reductions import identity_of
-from ...dialects.nn.windows import rounded_quotient
+from ...dialects.nn.windows import is_depthwise, rounded_quotient
 from ...runtime import expr
 from ...runtime.expr import Dim, Dims
 from ...runtime.target import Target
@@ -26,12 +26,6 @@ from .pointwise import finish_strip, sweep
 from .values import Value, inside
 
 _UNROLLED_TAPS = 25
-
-
-def is_depthwise(op: object) -> bool:
-    if not isinstance(op, nn.ConvOp) or op.spread:
-        return False
-    return op.group_count == nn.info(op.input).shape[1] == op.info.shape[1] != 1
 
 
 class Windowed(Generator):

@@ -76,8 +76,8 @@ def narrow(dtype: DType, width: int, native: bool) -> Helper:
         body = f"{result} y;\nvstore_half{n}_rte(x, 0, (private half *)&y);\nreturn y;"
     elif not native:
         body = f"""
-            uint{n} bits = as_uint{n}(x), rounded = (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
-            return as_{result}(convert_ushort{n}(select(rounded, (uint{n})0x7fc0u, isnan(x))));"""
+            uint{n} bits = select(as_uint{n}(x), (uint{n})0x7fc00000u, isnan(x));
+            return as_{result}(convert_ushort{n}((bits + 0x7fffu + (bits >> 16 & 1u)) >> 16));"""
     elif width > 2:
         return _by_halves(name, result, narrow(dtype, width // 2, native), x=f"float{n}")
     else:

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import clathe
 import numpy as np
+import onnx.parser
 import pyopencl as cl
 import pytest
 from clathe.lowering.early_builders import start_builders
@@ -74,6 +75,18 @@ def test_they_start_early_only_for_programs_that_the_cache_lacks(starts, device,
     next(path for path in (tmp_path / "kernels").iterdir() if not path.suffix).unlink()
     clathe.compile(layers(WIDTHS), device=device, disable=["chaining"])
     assert len(starts) == 2
+
+
+def test_one_starts_ahead_for_a_large_file(starts, device, monkeypatch):
+    monkeypatch.setattr("clathe.runtime.builders.builds_one_at_a_time", lambda _: True)
+    monkeypatch.setattr("clathe.runtime.builders.MOST_BUILDERS", 2)
+    padded = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["" : 17]> g (float[2] x) => (float[2] y) { y = Relu(x) }'
+    )
+    padded.doc_string = "." * (4 << 20)
+    for _ in range(2):
+        clathe.compile(padded.SerializeToString(), device=device)
+    assert len(starts) == (not devices.select(device).target.is_gpu)
 
 
 def test_none_starts_for_equal_products(starts, device):
