@@ -141,7 +141,7 @@ class KernelPrinter:
         self._lines: list[str] = []
         self._depth = 1
         self._awaiting = ""
-        self.exchanges = False
+        self._labels = self.exchanges = False
         self.widest = Vector(dtypes.f32)
         tile, lane, *_ = kernel.body.block.args
         self._names: dict[SSAValue, str] = {tile: "tile", lane: "lane"}
@@ -156,10 +156,15 @@ class KernelPrinter:
         self._block(self._kernel.body.block)
         return self._lines
 
+    def own_function(self) -> list[str]:
+        """As ``body``, where no other body shares the function."""
+        self._labels = self._kernel.lanes.data == 1
+        return self.body()
+
     def standalone(self, looping: bool) -> str:
         """The kernel, launched by itself."""
         kernel, index = self._kernel, self._index
-        lines = self.body()
+        lines = self.own_function()
         parameters: list[str] = []
         setup = [f"{index} tile = get_group_id(0);", f"{index} lane = get_local_id(0);"]
         for i, pointer in enumerate(kernel.pointers):
@@ -437,7 +442,7 @@ class KernelPrinter:
 
     def _nested(self, head: str, block: Block) -> None:
         # After a label, clang marks no lifetimes, which take a tenth of Intel's build.
-        label = f" at{len(self._lines)}:;" * (self._kernel.lanes.data == 1)
+        label = f" at{len(self._lines)}:;" * self._labels
         self._line(f"{head} {{{label}")
         self._depth += 1
         self._block(block)

@@ -60,7 +60,7 @@ def _function(kernel: ocl.KernelOp, printer: KernelPrinter) -> str:
     parameters = ["int tile", *pointers, *(f"int size{i}" for i in range(len(kernel.sizes)))]
     head = f"void {kernel.key.data}_tile({', '.join(parameters)}) {{"
     attributes = "static __attribute__((noinline)) VECTOR_BITS(512)"
-    return "\n".join([attributes, head, "  int lane = 0;", *printer.body(), "}\n"])
+    return "\n".join([attributes, head, "  int lane = 0;", *printer.own_function(), "}\n"])
 
 
 def print_relay(key: str, links: Sequence[Link], buffers: int) -> str:

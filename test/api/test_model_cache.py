@@ -192,7 +192,8 @@ def test_a_full_disk_costs_only_speed(cache, device, monkeypatch):
 def test_processes_share_the_cache_and_one_may_be_killed(cache, tmp_path, device, compilations):
     source, _, _ = SOURCES["fixed"](tmp_path)
     compiling = "import sys, clathe; clathe.compile(sys.argv[1], device=sys.argv[2])"
-    dying = "import os, clathe.runtime.codec as c; c.write = lambda *_: os.kill(os.getpid(), 9); "
+    dying = "import os, clathe.runtime.codec as c; "
+    dying += "c.Encoder.write = lambda *_: os.kill(os.getpid(), 9); "
 
     def start(code):
         return subprocess.Popen([sys.executable, "-c", code, source, device])

@@ -77,6 +77,7 @@ def test_they_start_early_only_for_programs_that_the_cache_lacks(starts, device,
     assert len(starts) == 2
 
 
+@pytest.mark.cached
 def test_one_starts_ahead_for_a_large_file(starts, device, monkeypatch):
     monkeypatch.setattr("clathe.runtime.builders.builds_one_at_a_time", lambda _: True)
     monkeypatch.setattr("clathe.runtime.builders.MOST_BUILDERS", 2)

@@ -151,10 +151,10 @@ def test_entries_that_the_driver_refuses_are_dropped(tune, timer, compiled, monk
     tune()
     load = Executable.__init__
 
-    def refusing(self, plan, queue):
+    def refusing(self, plan, *rest):
         if "tuned" in plan.nodes[0].report:
             raise BuildError("refused")
-        load(self, plan, queue)
+        load(self, plan, *rest)
 
     monkeypatch.setattr(Executable, "__init__", refusing)
     assert tuned_nodes(compiled()) == []
