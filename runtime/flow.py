@@ -12,7 +12,7 @@ where the step before wrote it, and all steps are enqueued without a look at any
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -52,23 +52,8 @@ class FlowRequest(Request):
         self._by_node: dict[int, Launches] = {}
         self._can_repeat: dict[tuple[int, str], bool] = {}
         self._slots: dict[int, _Tensor] = {}
-        self._watch: tuple[cl.CommandQueue, Watcher] | None = None
 
-    def trace(
-        self, inputs: Mapping[str, Any], after: Watcher, queue: cl.CommandQueue
-    ) -> dict[str, Any]:
-        self._watch = queue, after
-        try:
-            return self.run(inputs, {})
-        finally:
-            self._watch = None
-
-    def run(
-        self,
-        inputs: Mapping[str, Any],
-        out: Mapping[str, Any],
-        enqueue: Callable[[], cl.Event | None] | None = None,
-    ) -> dict[str, Any]:
+    def run(self, inputs: Mapping[str, Any], out: Mapping[str, Any]) -> dict[str, Any]:
         plan = self._plan
         given = [(port, inputs[port.name]) for port in plan.inputs]
         arrays = [x if is_on_device(x) else as_array(port, x) for port, x in given]

@@ -62,18 +62,14 @@ class Request:
         self._repeat: _Repeat | None = None
         self._may_repeat = True
         self._borrows = False
+        self._watch: tuple[cl.CommandQueue, Watcher] | None = None
 
-    def run(
-        self,
-        inputs: Mapping[str, Any],
-        out: Mapping[str, Any],
-        enqueue: Callable[[], cl.Event | None] | None = None,
-    ) -> dict[str, Any]:
-        """``inputs`` has exactly the model's names. ``enqueue`` stands in for the plain replay."""
+    def run(self, inputs: Mapping[str, Any], out: Mapping[str, Any]) -> dict[str, Any]:
+        """``inputs`` has exactly the model's names."""
         plan, queue = self._plan, self._queue
         given = [inputs[port.name] for port in plan.inputs]
         repeat, self._repeat = self._repeat, None
-        if repeat and not out and not enqueue and repeat.fits(given, queue):
+        if repeat and not out and not self._watch and repeat.fits(given, queue):
             # All was prepared while the device was busy with the run before.
             return self._finish(given, repeat.results, repeat.bindings, self.executable.enqueue())
         on_device = any(map(is_on_device, given))
@@ -100,7 +96,7 @@ class Request:
             # Held until the launches are enqueued, since dropping one waits for its copy.
             _uploads = self._upload(arrays, bindings, in_place)
             self.executable.bind(bindings, self._sizes)
-            last = (enqueue or self.executable.enqueue)()
+            last = self._enqueue_watched(*self._watch) if self._watch else self.executable.enqueue()
             return self._finish(arrays, results, bindings, last, in_place)
         finally:
             if borrowed:
@@ -110,13 +106,16 @@ class Request:
         self, inputs: Mapping[str, Any], after: Watcher, queue: cl.CommandQueue
     ) -> dict[str, Any]:
         """Run a node at a time on ``queue``, and call ``after`` as each has been enqueued."""
+        self._watch = queue, after
+        try:
+            return self.run(inputs, {})
+        finally:
+            self._watch = None
 
-        def enqueue() -> None:
-            self._queue.finish()
-            self.executable.enqueue_by_node(queue, after)
-            queue.finish()
-
-        return self.run(inputs, {}, enqueue)
+    def _enqueue_watched(self, queue: cl.CommandQueue, after: Watcher) -> None:
+        self._queue.finish()
+        self.executable.enqueue_by_node(queue, after)
+        queue.finish()
 
     def _resize(self, shapes: list[tuple[int, ...]]) -> None:
         plan = self._plan
