@@ -323,6 +323,10 @@ class CoreBuilder:
             steps=tuple(step if dim == axis else 1 for dim in range(x.rank)),
         )
 
+    def flip(self, x: Tensor, axis: int) -> Tensor:
+        extent = x.shape[positive_axis(axis, x.rank)]
+        return self.slice(x, axis, extent - 1, extent, -1)
+
     def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
         return self.emit(nn.ConcatOp, parts, axis=positive_axis(axis, parts[0].rank))
 

@@ -143,8 +143,8 @@ class Builder(Resampling, SelectionBuilder, RandomBuilder):
         w = self.reshape(w, (groups, -1, outputs, *taps))
         w = self.transpose(w, (0, 2, 1, *range(3, w.rank)))
         w = self.reshape(w, (groups * outputs, inputs // groups, *taps))
-        for axis, extent in enumerate(taps, 2):
-            w = self.slice(w, axis, extent - 1, extent, -1)
+        for axis in range(2, w.rank):
+            w = self.flip(w, axis)
         window = _window(x, strides, pads, dilations)
         reach = [(extent - 1) * step for extent, step in zip(taps, _spatial(dilations, count))]
         before = [r - pad for r, pad in zip(reach, window["before"])]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
@@ -22,6 +22,31 @@ _WARM_BYTES, _WARM_BYTES_EACH = 8 << 20, 128 << 10
 """The most that a launch and a ticket fetch, so that it is still in the cache when it is needed."""
 _MOST_LINKS = 300
 """Their table must fit in constant memory."""
+
+COUNTERS = Address("counters", 0, 0)
+"""The first argument of a chain or a relay."""
+
+
+def buffers_of(
+    launches: Iterable[ocl.LaunchOp], start_of: Callable[[SSAValue], Address]
+) -> list[Address]:
+    """The whole buffers that the launches point into, each once."""
+    starts = (start_of(memory) for launch in launches for memory in launch.memory)
+    return list(dict.fromkeys(replace(start, offset=0) for start in starts))
+
+
+def link_for(
+    op: ocl.LaunchOp,
+    body: ocl.KernelOp,
+    tickets: int,
+    buffers: Sequence[Address],
+    start_of: Callable[[SSAValue], Address],
+) -> Link:
+    """The launch as a row of a kernel that takes ``buffers``."""
+    starts = zip(map(start_of, op.memory), op.offsets.data)
+    pointers = [(buffers.index(replace(at, offset=0)), at.offset + n) for at, n in starts]
+    sizes, waits = op.sizes.data if op.sizes else (), op.waits.data if op.waits else ()
+    return Link(body, tickets, expr.maximum(op.tiles.data, 0), sizes, pointers, waits)
 
 
 @dataclass
@@ -59,23 +84,14 @@ class Chains:
         """The launch of the whole chain, and one for each of its launches alone. With
         ``step``, the chain is the whole body of that loop, and can run many turns of it."""
         lanes, spans = chain.lanes(self._bodies), list(self._weights(chain))
-        counters = Address("counters", 0, 0)
-        warmed = next((replace(span[0], offset=0) for span in spans if span), counters)
-        arguments = [counters, warmed]
-
-        def pointer(memory: SSAValue, offset: int) -> tuple[int, int]:
-            start = start_of(memory)
-            if (whole := replace(start, offset=0)) not in arguments:
-                arguments.append(whole)
-            return arguments.index(whole), start.offset + offset
-
+        warmed = next((replace(span[0], offset=0) for span in spans if span), COUNTERS)
+        arguments = [COUNTERS, warmed]
+        arguments += [x for x in buffers_of(chain.launches, start_of) if x not in arguments]
         links: list[Link] = []
         for op, body in zip(chain.launches, self._bodies_of(chain)):
-            tiles, sizes = expr.maximum(op.tiles.data, 0), op.sizes.data if op.sizes else ()
-            tickets = min(math.ceil(expr.upper(tiles) * body.lanes.data / lanes), chain.groups.data)
-            pointers = list(map(pointer, op.memory, op.offsets.data))
-            waits = op.waits.data if op.waits else ()
-            links.append(Link(body, tickets, tiles, sizes, pointers, waits))
+            items = max(expr.upper(op.tiles.data), 0) * body.lanes.data
+            tickets = min(math.ceil(items / lanes), chain.groups.data)
+            links.append(link_for(op, body, tickets, arguments, start_of))
         own = [span if span and span[0].number == warmed.number else None for span in spans]
         moving = tuple(i for i, argument in enumerate(arguments) if argument.region == "input")
         repeat = None if step is None else Repeat(step, moving)

@@ -8,15 +8,14 @@ from dataclasses import dataclass, field, replace
 from xdsl.ir import SSAValue
 
 from ..dialects import ocl
-from ..runtime import expr
 from ..runtime.plan import Address, Launch
+from .export_chains import COUNTERS, buffers_of, link_for
 from .opencl.chains import Link, varying
 from .opencl.relays import MOST_LINKS, print_relay
 
 _MOST_BUFFERS = 40
 _MOST_TABLE_WORDS = 6000
 """The table must fit in constant memory."""
-_COUNTERS = Address("counters", 0, 0)
 _LEAST_PATIENCE_NS, _MOST_PATIENCE_NS = 2_000_000, 16_000_000
 """A turn of the waiting loop takes about a nanosecond, and a float counts to 2^24."""
 
@@ -40,7 +39,7 @@ class _Leg:
     """The nodes of one launch."""
 
     nodes: list[ocl.NodeOp] = field(default_factory=list[ocl.NodeOp])
-    buffers: list[Address] = field(default_factory=lambda: [_COUNTERS])
+    buffers: list[Address] = field(default_factory=lambda: [COUNTERS])
 
     @property
     def launches(self) -> list[ocl.LaunchOp]:
@@ -57,7 +56,11 @@ class Relays:
     ) -> Iterator[tuple[Launch, dict[ocl.LaunchOp, Launch]]]:
         """Each launch, with one for each of its parts alone."""
         legs = _legs(relay, start_of)
-        links = [self._link(op, leg, start_of) for leg in legs for op in leg.launches]
+        links = [
+            link_for(op, self._bodies[op.kernel.data], self.groups, leg.buffers, start_of)
+            for leg in legs
+            for op in leg.launches
+        ]
         buffers = max(len(leg.buffers) for leg in legs)
         kernel = next((k for k in self._kernels if k.can_take(buffers, links)), None)
         if kernel is None:
@@ -65,7 +68,7 @@ class Relays:
         first = len(kernel.links)
         kernel.links += links
         for leg in legs:
-            pointers = (*leg.buffers, *[_COUNTERS] * (kernel.buffers - len(leg.buffers)))
+            pointers = (*leg.buffers, *[COUNTERS] * (kernel.buffers - len(leg.buffers)))
             longest = max(node.estimate_ns.data for node in leg.nodes)
             patience = min(_LEAST_PATIENCE_NS + longest, _MOST_PATIENCE_NS)
             last, rest = first + len(leg.launches), (patience, *varying(kernel.links))
@@ -77,17 +80,11 @@ class Relays:
     def sources(self) -> list[str]:
         return [print_relay(kernel.key, kernel.links, kernel.buffers) for kernel in self._kernels]
 
-    def _link(self, op: ocl.LaunchOp, leg: _Leg, start_of: Callable[[SSAValue], Address]) -> Link:
-        starts = zip(map(start_of, op.memory), op.offsets.data)
-        pointers = [(leg.buffers.index(replace(at, offset=0)), at.offset + n) for at, n in starts]
-        tiles, sizes = expr.maximum(op.tiles.data, 0), op.sizes.data if op.sizes else ()
-        return Link(self._bodies[op.kernel.data], self.groups, tiles, sizes, pointers, ())
-
 
 def _legs(relay: ocl.RelayOp, start_of: Callable[[SSAValue], Address]) -> list[_Leg]:
     legs: list[_Leg] = []
     for node in relay.nodes:
-        own = [replace(start_of(x), offset=0) for launch in node.launches for x in launch.memory]
+        own = buffers_of(node.launches, start_of)
         fits = legs and len({*legs[-1].buffers, *own}) <= _MOST_BUFFERS
         if not fits or len(legs[-1].launches) + len(node.launches) > MOST_LINKS:
             legs.append(_Leg())

@@ -12,7 +12,6 @@ from ...errors import Error
 from ...runtime import expr
 from ...runtime.expr import Dim
 from ..operators.sequences import Crossing, Value
-from ..operators.shapes import flipped
 from .node import Node, as_tensor, converts, converts_values
 
 
@@ -120,7 +119,7 @@ def scan(b: Builder, node: Node) -> Sequence[Tensor]:
         len(node.inputs) - len(axes),
     )
     for place, backward in enumerate(node.get("scan_output_directions", ()), states):
-        results[place] = flipped(b, results[place], 0) if backward else results[place]
+        results[place] = b.flip(results[place], 0) if backward else results[place]
     for place, axis in enumerate(node.get("scan_output_axes", ()), states):
         order = list(range(1, results[place].rank))
         order.insert(positive_axis(axis, results[place].rank), 0)

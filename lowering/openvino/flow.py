@@ -13,7 +13,6 @@ from ...dialects.layers import Builder
 from ...errors import Error, UnsupportedError
 from ...runtime import dtypes, expr
 from ...runtime.expr import Dim
-from ..operators.shapes import flipped
 from .network import integer_of
 from .node import Node, converts
 from .tensors import element_type
@@ -86,7 +85,7 @@ def _joined(b: Builder, rows: Tensor, entry: _Entry) -> Tensor:
     if not entry.is_sliced:
         return b.gather(rows, b.constant(-1))
     axis = positive_axis(entry["axis"], len(shape))
-    rows = flipped(b, rows, 0) if entry.stride < 0 else rows
+    rows = b.flip(rows, 0) if entry.stride < 0 else rows
     moved = b.transpose(rows, (*range(1, axis + 1), 0, *range(axis + 1, rows.rank)))
     return b.reshape(moved, (*shape[:axis], steps * shape[axis], *shape[axis + 1 :]))
 

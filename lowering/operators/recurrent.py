@@ -9,7 +9,6 @@ from ...dialects.builder import Tensor
 from ...dialects.control import Iteration
 from ...dialects.layers import Builder
 from ...runtime.expr import Dim
-from .shapes import flipped
 
 Activation = Callable[[Tensor], Tensor]
 
@@ -141,4 +140,4 @@ def over_time(
             state, rows = made.carried, [*made.rows, *rows] if backwards else [*rows, *made.rows]
         return [stack(b, rows, 0), *state]
     *state, hidden = b.loop(body, state, count=count)
-    return [flipped(b, hidden, 0) if backwards else hidden, *state]
+    return [b.flip(hidden, 0) if backwards else hidden, *state]

@@ -15,7 +15,6 @@ from ...runtime import dtypes, expr
 from ...runtime.expr import Dim
 from ...runtime.sizes import longest
 from .indexing import gather_elements, replaced
-from .shapes import flipped
 
 _SCAN_RADIX = 16
 _SCAN_KINDS = {"CumSum": "sum", "CumProd": "prod"}
@@ -54,7 +53,7 @@ def position_of_extreme(b: Builder, x: Tensor, kind: str, axis: int, last: bool 
     extent = x.shape[axis]
     if not last or expr.upper(extent) <= 1:
         return b.arg_extreme(x, axis, kind == "max")
-    found = b.arg_extreme(flipped(b, x, axis), axis, kind == "max")
+    found = b.arg_extreme(b.flip(x, axis), axis, kind == "max")
     return b.cast(b.dimensions([extent - 1]), INDEX) - found
 
 

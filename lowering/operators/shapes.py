@@ -87,11 +87,6 @@ def slice_between(b: Builder, x: Tensor, axis: int, start: Dim, end: Dim, step: 
     return b.slice(x, axis, 0 if count == 0 else start, count, step)
 
 
-def flipped(b: Builder, x: Tensor, axis: int) -> Tensor:
-    extent = x.shape[axis]
-    return b.slice(x, axis, extent - 1, extent, -1)
-
-
 def tile(b: Builder, x: Tensor, repeats: Sequence[Dim]) -> Tensor:
     pairs = list(zip(repeats, x.shape, strict=True))
     spaced = b.reshape(x, (n for _, extent in pairs for n in (1, extent)))
