@@ -11,6 +11,7 @@ from typing import Any, cast
 
 from ..dialects.layout import Layout
 from ..errors import Error
+from ..runtime.host_cpu import cpu_target
 from ..runtime.target import Target, checked_threads, target_of
 from .image_steps import ImageSteps, checked_preprocess
 
@@ -87,13 +88,9 @@ def _from_json(size: Any) -> object:
 
 
 def resolve_target(spec: object) -> Target:
-    """A name, a device or a description. ``cpu`` is this machine's, if OpenCL knows it, so that
-    a lowered module sums in the order that ``compile`` would choose, and gives the same bits."""
-    if spec == "cpu":
-        from ..runtime.devices import cpu_target
-
-        return cpu_target()
-    return target_of(getattr(spec, "target", spec))
+    """A name, a device or a description. ``cpu`` is this machine's, so that a lowered module
+    sums in the order that ``compile`` would choose, and gives the same bits."""
+    return cpu_target() if spec == "cpu" else target_of(getattr(spec, "target", spec))
 
 
 def checked_precision(precision: str | None) -> str | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import platform
 import re
 import threading
 from collections.abc import Generator, Hashable
@@ -16,7 +15,7 @@ import pyopencl as cl
 from ..errors import Error, UnsupportedError
 from . import lifetimes
 from .drivers import load_intel_threads
-from .instructions import dot_elements, has_instruction
+from .host_cpu import described_cpu
 from .target import TARGETS, Target
 
 HOW_TO_GET_ONE = (
@@ -104,11 +103,6 @@ def select(wanted: str | Device) -> Device:
     return matches[0]
 
 
-def cpu_target() -> Target:
-    """The description of this machine's CPU, or a generic one if no driver offers it."""
-    return next((d.target for d in devices() if not d.target.is_gpu), TARGETS["cpu"])
-
-
 def new_queue(wanted: str | Device) -> cl.CommandQueue:
     device = select(wanted)
     try:
@@ -162,12 +156,7 @@ def runs_chains(device: cl.Device) -> bool:
 def describe(device: cl.Device) -> Target:
     units = device.max_compute_units
     if not device.type & cl.device_type.GPU:
-        lanes = min(max(device.native_vector_width_float, 4), 16)
-        many = lanes == 16 or platform.machine().lower() in ("aarch64", "arm64")
-        cache_bytes = (1024 if lanes == 16 else 512) << 10
-        figures = 32 if many else 16, cache_bytes, units * lanes * 10, 60, 3000
-        dots = {"dot": dot_elements(), "bf16_dot": int(has_instruction("bf16"))}
-        return Target("cpu", units, lanes, *figures, **dots)
+        return described_cpu(units, min(max(device.native_vector_width_float, 4), 16))
     sm = 0
     if "cl_nv_device_attribute_query" in device.extensions:
         sm = device.compute_capability_major_nv * 10 + device.compute_capability_minor_nv

@@ -16,41 +16,18 @@ import tempfile
 import threading
 from collections.abc import Iterable
 from functools import cache
-from pathlib import Path
 
 import pyopencl as cl
 
 from .cache import cache_folder, replacing
+from .host_cpu import cpu_flags, has_instruction
 from .workers import worker_command
 
 _USE = re.compile(r"#ifdef NATIVE_(pairs|quads|bytes|bf16)_(4|8|16)\b")
-_FLAGS = {
-    "pairs": ["avx2"],
-    "bytes": ["avx2"],
-    "quads": ["avx512_vnni", "avx_vnni"],
-    "bf16": ["avx512_bf16"],
-}
 _BITS = {"char": 8, "short": 16, "__bf16": 16, "int": 32, "float": 32}
 _PROBE_SECONDS = 120
 _KILLED = -9
 _lock = threading.Lock()
-
-
-@cache
-def cpu_flags() -> frozenset[str]:
-    """The x86 features that Linux lists. Empty on other systems and processors."""
-    with contextlib.suppress(OSError), Path("/proc/cpuinfo").open() as lines:
-        return frozenset(next((line for line in lines if line.startswith("flags")), "").split()[2:])
-    return frozenset()
-
-
-def has_instruction(name: str) -> bool:
-    return not cpu_flags().isdisjoint(_FLAGS[name])
-
-
-def dot_elements() -> int:
-    """The most integer products that one instruction adds into each 32-bit lane; see ``Target``."""
-    return 4 if has_instruction("quads") else 2 if has_instruction("pairs") else 0
 
 
 def spellings(instruction: str, lanes: int) -> list[str]:

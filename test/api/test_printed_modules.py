@@ -9,7 +9,8 @@ import numpy as np
 import onnx
 import pytest
 from clathe.lowering.stages import STAGES
-from clathe.runtime.devices import cpu_target, select
+from clathe.runtime.devices import select
+from clathe.runtime.host_cpu import cpu_target
 from small_models import noise, output_of, parsed, python
 
 RUN_ALL = """

@@ -6,6 +6,8 @@ from importlib.metadata import distributions
 import clathe
 import pytest
 from clathe.runtime import devices
+from clathe.runtime.devices import select
+from clathe.runtime.host_cpu import cpu_target
 from small_models import convnet, python
 
 
@@ -63,3 +65,27 @@ for module in pkgutil.iter_modules(clathe.runtime.__path__):
 print(sorted({"xdsl", "onnx", "pyopencl"} & set(sys.modules)))
 """
     assert python(code) == "['pyopencl']\n"
+
+
+def test_lowering_for_a_named_target_imports_no_opencl(tmp_path):
+    code = """
+import sys, clathe
+from clathe.tools.opt import main
+b = clathe.Builder()
+module = b.finish({"y": b.relu(b.input("x", (4,)))})
+clathe.write_module(module, "m.mlir")
+for target in ("cpu", "gpu", "sm_90"):
+    clathe.lower(module, to="kernel", target=target)
+    sys.argv[1:] = ["m.mlir", "--compile-for", target, "-t", "opencl", "-o", f"{target}.cl"]
+    main()
+print("pyopencl" in sys.modules)
+"""
+    assert python(code, cwd=tmp_path) == "False\n"
+    assert "kernel" in (tmp_path / "sm_90.cl").read_text()
+
+
+def test_the_cpu_target_has_the_vectors_that_drivers_report(device):
+    found = select(device).target
+    if found.is_gpu:
+        pytest.skip("needs a CPU")
+    assert cpu_target().with_cores(1) == found.with_cores(1)
