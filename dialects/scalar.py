@@ -28,7 +28,7 @@ from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.hints import isa
 
 from ..errors import Error, UnsupportedError
-from ..runtime import dtypes
+from ..runtime import dtypes, expr
 from ..runtime.dtypes import DType
 from ..runtime.expr import Dim
 from .attributes import DimAttr, IntAttr
@@ -168,7 +168,23 @@ class ScalarBuilder:
     def size(self, value: Dim, dtype: DType = INDEX) -> Scalar:
         if isinstance(value, int):
             return self.constant(value, dtype)
-        return self._add(SizeOp.make((), [scalar_type(INDEX)], value=value), INDEX).to(dtype)
+        if dtype is INDEX or max(-value.lo, value.hi) < 2**31 or expr.as_variable(value):
+            return self._add(SizeOp.make((), [scalar_type(INDEX)], value=value), INDEX).to(dtype)
+        # An index cannot hold it, so it is put together from parts that one can.
+        total = self.constant(0, dtypes.i64)
+        for monomial, coefficient in value.terms.items():
+            term = self.constant(coefficient, dtypes.i64)
+            for atom in monomial:
+                term = term * self._wide_atom(atom)
+            total = total + term
+        return total.to(dtype)
+
+    def _wide_atom(self, atom: expr.Atom) -> Scalar:
+        if isinstance(atom, expr.Var):
+            return self.size(expr.of(atom), dtypes.i64)
+        function = {"//": "div", "%": "rem", "^": "xor"}.get(atom.kind, atom.kind)
+        left, right = self.size(atom.left, dtypes.i64), self.size(atom.right, dtypes.i64)
+        return left.call(function, left, right)
 
     def load(self, tensor: int, indices: Sequence[Scalar], checked: bool = False) -> Scalar:
         dtype = self._tensors[tensor].compute

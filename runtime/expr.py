@@ -167,6 +167,17 @@ def upper(value: Dim) -> int:
     return value if isinstance(value, int) else value.hi
 
 
+def magnitude(value: Dim) -> int:
+    """The farthest from zero that it, or an operand inside it, can be."""
+    return abs(value) if isinstance(value, int) else _magnitude(value)
+
+
+@lru_cache(maxsize=1 << 12)
+def _magnitude(value: Expr) -> int:
+    inner = (atom for monomial in value.terms for atom in monomial if isinstance(atom, Binary))
+    return max(-value.lo, value.hi, *(magnitude(n) for a in inner for n in (a.left, a.right)))
+
+
 def variables(value: Dim) -> frozenset[Var]:
     return frozenset() if isinstance(value, int) else value.variables
 

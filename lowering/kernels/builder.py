@@ -425,7 +425,7 @@ class KernelBuilder:
         **properties: object,
     ) -> ocl.BodyOp:
         expressions = tuple(at)
-        self._wide |= any(max(map(abs, expr.bounds(e))) >= 2**31 for e in expressions)
+        self._wide |= any(expr.magnitude(e) >= 2**31 for e in expressions)
         indices = [self._lookup(var) for var in ocl.index_order(expressions)]
         types = [] if result is None else [result]
         op = kind.make([*operands, *indices], types, regions, at=expressions or None, **properties)

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from clathe.lowering.for_device import plan_for
+from clathe.runtime.dtypes import i64
 from onnx_cases import interpret
 from onnx_variants import single
 
@@ -138,3 +139,16 @@ def test_a_device_without_f64_refuses_it(stored):
     module = clathe.lower(b.finish({"y": y}), to="kernel")
     with pytest.raises(clathe.UnsupportedError, match="root: it computes in f64, which Tiny lacks"):
         plan_for(module, SimpleNamespace(name="Tiny ", double_fp_config=0), None)
+
+
+def test_sizes_and_their_dividends_may_pass_32_bits(device):
+    b = clathe.Builder()
+    n = b.symbol("n", range(1, 4001))
+    x, large = b.input("x", (n,), "i32"), n * n * 1_000_003 // 7 + n
+    outputs = {
+        "part": b.slice(x, 0, 0, n * 10_480_391 // 2**25) + 1,
+        "size": b.generate((n,), "i64", lambda s, i: s.size(large, i64) + i.to(i64), []),
+    }
+    part, size = clathe.compile(b.finish(outputs), device=device)(np.arange(4000))
+    assert part.tolist() == list(range(1, 1250))
+    assert size[0] == 4000 * 4000 * 1_000_003 // 7 + 4000
