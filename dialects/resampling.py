@@ -4,8 +4,8 @@ Each element of the result has a place in the input. Along each resized axis a f
 place into taps, which are whole positions with weights, and the element is their weighted mean.
 Short filters are written out, and long ones are loops.
 
-Where the scale is a ratio of sizes, a place is a fraction of whole numbers. It is then divided
-exactly, so that only the share of a pixel is rounded, however far along the axis it lies.
+A place is a fraction of whole numbers, since scales and regions are read as fractions too. It is
+divided exactly, so that only the share of a pixel is rounded, however far along the axis it lies.
 """
 
 from __future__ import annotations
@@ -13,7 +13,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import reduce
+
+import numpy as np
 
 from ..errors import Error, UnsupportedError
 from ..runtime import dtypes, expr
@@ -28,6 +31,8 @@ _MOST_WRITTEN_OUT = 16
 """Loads for one element."""
 _LARGEST_SPLIT_AT_ONCE = 1 << 21
 """Up to here, a product with a reciprocal in f32 has the right whole part."""
+_LARGEST_IN_F32 = 1 << 24
+_LARGEST_PLAIN_DENOMINATOR, _LARGEST_DENOMINATOR = 1000, 1 << 28
 
 Read = Callable[[Scalar], Scalar]
 """The value at a whole position of one axis."""
@@ -74,6 +79,8 @@ class Resampling(CoreBuilder):
             raise Error(f"cannot resize {list(x.shape)} to {list(dims)}")
         if not all(0 < scale < math.inf for scale in scales or ()):
             raise Error(f"scales must be positive, not {scales}")
+        if not all(math.isfinite(end) for ends in region or () for end in ends):
+            raise Error(f"a region must be finite, not {region}")
         axes: dict[int, _Axis] = {}
         for dim, (old, new) in enumerate(zip(x.shape, dims)):
             axis = _Axis(old, new, scales[dim] if scales else None, region[dim] if region else None)
@@ -110,6 +117,14 @@ def _saturated(value: Scalar, dtype: DType) -> Scalar:
     return value.apply("round").max(least).min(greatest).to(dtype)
 
 
+def _as_fraction(number: float) -> Fraction:
+    """The f32 nearest to 0.7 or to a third stands for just that. Others stand for themselves."""
+    plain = Fraction(number).limit_denominator(_LARGEST_PLAIN_DENOMINATOR)
+    if np.float32(plain) == np.float32(number):
+        return plain
+    return Fraction(number).limit_denominator(_LARGEST_DENOMINATOR)
+
+
 @dataclass(frozen=True)
 class _Fraction:
     """``(position * step + start) / parts``, for positions up to ``last``."""
@@ -120,35 +135,47 @@ class _Fraction:
     """Even, so that a half is a whole number of them."""
     last: Dim
 
+    @property
+    def _largest(self) -> int:
+        """No numerator is farther from zero."""
+        return sum(map(expr.magnitude, (self.last * self.step, self.start, self.parts)))
+
+    def _numerator(self, position: Scalar) -> Scalar:
+        s, dtype = position.builder, position.dtype
+        return position * s.size(self.step, dtype) + s.size(self.start, dtype)
+
     def split(self, position: Scalar) -> tuple[Scalar, Scalar]:
         """The whole part and the share of one that is left, as f32.
 
         It multiplies by a reciprocal, since CPUs cannot divide vectors of integers. Where that may
         be off, it gives a guess, and the small remainder of the guess is split in turn.
         """
-        s, at = position.builder, position.to(dtypes.f32)
-
-        def numerator(dtype: DType) -> Scalar:
-            return at.to(dtype) * s.size(self.step, dtype) + s.size(self.start, dtype)
-
+        s, largest = position.builder, self._largest
         parts = s.size(self.parts, dtypes.f32)
-        rest, unit, guess = numerator(dtypes.f32), 1 / parts, None
-        largest = expr.upper(self.last * self.step + self.start + self.parts)
+        rest, unit, guess = self._numerator(position.to(dtypes.f32)), 1 / parts, None
         if largest >= _LARGEST_SPLIT_AT_ONCE:
             wide = dtypes.f32 if largest < 2**23 else INDEX if largest < 2**30 else dtypes.i64
             guess = (rest * unit).apply("floor")
-            rest = (numerator(wide) - guess.to(wide) * s.size(self.parts, wide)).to(dtypes.f32)
+            rest = self._numerator(position.to(wide)) - guess.to(wide) * s.size(self.parts, wide)
+            rest = rest.to(dtypes.f32)
         whole = ((rest + 0.5) * unit).apply("floor")
         return whole if guess is None else guess + whole, (rest - whole * parts) * unit
 
-    def rounded(self, position: Scalar, rounding: str) -> Scalar:
+    def rounded(self, position: Scalar, rounding: str, count: Dim) -> Scalar:
+        """As an index, which may lie outside an axis of ``count`` elements."""
         added = {
             "round_prefer_floor": self.parts // 2 - 1,
             "round_prefer_ceil": self.parts // 2,
             "floor": 0,
             "ceil": self.parts - 1,
         }[rounding]
-        return replace(self, start=self.start + added).split(position)[0]
+        moved, s = replace(self, start=self.start + added), position.builder
+        remainder = 2 * expr.upper(self.parts) + moved._largest // _LARGEST_SPLIT_AT_ONCE
+        if remainder < _LARGEST_SPLIT_AT_ONCE and expr.upper(count) < _LARGEST_IN_F32:
+            return moved.split(position)[0].to(INDEX)
+        # f32 cannot hold the remainder or the result. Below zero, truncation clamps as well.
+        numerator = moved._numerator(position.to(dtypes.i64))
+        return (numerator / s.size(self.parts, dtypes.i64)).to(INDEX)
 
 
 @dataclass(frozen=True)
@@ -174,34 +201,49 @@ class _Axis:
             return expr.ceil_div(elements * self.old, expr.maximum(self.new, 1))
         return math.ceil(elements / self.exact_scale)
 
-    def fraction(self, rule: str) -> _Fraction | None:
-        """As ``place``, exactly, if that depends on sizes alone."""
-        if self.exact_scale is not None or self.region:
-            return None
+    def fraction(self, rule: str) -> _Fraction:
+        """As ``place``, exactly."""
+        several = expr.minimum(expr.maximum(self.new - 1, 0), 1)
+        if self.region:
+            return self._within_region(self.region, several)
         ends = int(rule == "align_corners")
         old, new = self.old - ends, expr.maximum(self.new - ends, 1)
+        offset: Dim = 0
+        if self.exact_scale is not None and not ends:
+            scale = min(max(self.exact_scale, 1 / _LARGEST_DENOMINATOR), _LARGEST_DENOMINATOR)
+            new, old = _as_fraction(scale).as_integer_ratio()
+            offset = self.old * new - self.new * old
         common = math.gcd(old, new) if isinstance(old, int) and isinstance(new, int) else 1
         old, new = old // common, new // common
         starts: dict[str, Dim] = {
             "align_corners": 0,
             "half_pixel": old - new,
-            "half_pixel_symmetric": old - new,
-            "pytorch_half_pixel": (old - new) * expr.minimum(expr.maximum(self.new - 1, 0), 1),
+            "half_pixel_symmetric": old - new + offset,
+            "pytorch_half_pixel": (old - new) * several,
             "asymmetric": 0,
             "tf_half_pixel_for_nn": old,
         }
-        return _Fraction(2 * old, starts[rule], 2 * new, self.new) if rule in starts else None
+        if rule not in starts:
+            raise UnsupportedError(f"resizing with {rule!r} coordinates is not supported")
+        return _Fraction(2 * old, starts[rule], 2 * new, self.new)
+
+    def _within_region(self, region: tuple[float, float], several: Dim) -> _Fraction:
+        """A single element lies in the middle."""
+        ends, gaps = list(map(_as_fraction, region)), expr.maximum(self.new - 1, 1)
+        reach = max(expr.magnitude(self.old * gaps), 1) * math.ceil(max(1, *map(abs, ends)))
+        unit = min(math.lcm(*(end.denominator for end in ends)), max(2**58 // reach, 1))
+        first, last = (round(end * unit) for end in ends)
+        start = (self.old - 1) * (2 * first * gaps + (1 - several) * (last - first))
+        return _Fraction(2 * (last - first) * (self.old - 1), start, 2 * unit * gaps, self.new)
 
     def rounded(self, position: Scalar, rule: str, rounding: str) -> Scalar:
-        """The place as a whole position, which may lie outside the input."""
+        """The place as an index, which may lie outside the input."""
         if rounding == "simple":
             up, down = (self.rounded(position, rule, way) for way in ("ceil", "floor"))
             return (self.scale(position.builder) < 1).select(up, down)
         if rounding not in _ROUNDINGS:
             raise UnsupportedError(f"rounding by {rounding!r} is not supported")
-        if fraction := self.fraction(rule):
-            return fraction.rounded(position, rounding)
-        return _whole(self.place(position, rule), rounding)
+        return self.fraction(rule).rounded(position, rounding, expr.maximum(self.old, self.new))
 
     def place(self, position: Scalar, rule: str) -> Scalar:
         """Where in the input the result's element at ``position`` lies, in f32."""
@@ -252,7 +294,7 @@ class _Filter:
     def element(self, s: ScalarBuilder, index: Sequence[Scalar]) -> Scalar:
         if self.mode == "nearest":
             chosen = {dim: self._nearest(axis, index[dim]) for dim, axis in self.axes.items()}
-            return s.load(0, [chosen.get(dim, i).to(INDEX) for dim, i in enumerate(index)])
+            return s.load(0, [chosen.get(dim, i) for dim, i in enumerate(index)])
         means = {dim: self._mean(axis, index[dim]) for dim, axis in self.axes.items()}
 
         def sample(at: list[Scalar]) -> Scalar:
@@ -274,7 +316,7 @@ class _Filter:
 
     def _nearest(self, axis: _Axis, position: Scalar) -> Scalar:
         whole = axis.rounded(position, self.coordinates, self.rounding)
-        return whole.max(0).min(position.builder.size(axis.old - 1, dtypes.f32))
+        return whole.max(0).min(position.builder.size(axis.old - 1))
 
     def _split(
         self, axis: _Axis, position: Scalar, rule: str, clamped: bool = False
@@ -284,8 +326,8 @@ class _Filter:
         If ``clamped``, a place outside the input reads the edge alone.
         """
         s = position.builder
-        if self.exact and (fraction := axis.fraction(rule)):
-            below, share = fraction.split(position)
+        if self.exact:
+            below, share = axis.fraction(rule).split(position)
             return below, within(below, axis.old - 1).select(share, 0) if clamped else share
         place = axis.place(position, rule)
         place = place.max(0).min(s.size(axis.old - 1, dtypes.f32)) if clamped else place
@@ -354,7 +396,7 @@ class _Filter:
         nearest = self._nearest(axis, position)
         before = boxes.rounded(position, "asymmetric", "round_prefer_ceil") - 1
         after = boxes.rounded(position + 1, "asymmetric", "round_prefer_floor")
-        first, last = enlarges.select(nearest, before), enlarges.select(nearest, after)
+        first, last = (enlarges.select(nearest, end).to(dtypes.f32) for end in (before, after))
         return _Taps(first, axis.covering(1) + 2, lambda at: (at <= last).select(1, 0))
 
 
@@ -362,17 +404,3 @@ def cubic_weight(distance: Scalar, a: float) -> Scalar:
     near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
     far = a * (distance - 1) * (distance - 2) * (distance - 2)
     return (distance <= 1).select(near, (distance < 2).select(far, 0))
-
-
-def _whole(position: Scalar, rule: str) -> Scalar:
-    # A device may divide a few units in the last place off, which must not decide a tie.
-    slack = position * 2**-21 + 2**-21
-    match rule:
-        case "round_prefer_floor":
-            return (position - 0.5 - slack).apply("ceil")
-        case "round_prefer_ceil":
-            return (position + 0.5 + slack).apply("floor")
-        case "floor":
-            return (position + slack).apply("floor")
-        case _:
-            return (position - slack).apply("ceil")

@@ -195,6 +195,42 @@ def test_places_along_a_long_axis_are_exact(old, new, device):
             assert_close(results[label], np.float32(expected), absolute=slack, name=label)
 
 
+@pytest.mark.parametrize(
+    ("old", "scale", "symbolic"),
+    [
+        (1_100_000, Fraction(2), False),
+        (48_000, Fraction(147, 160), True),
+        (3000, Fraction(1, 3), False),
+        (48_000, Fraction(float(np.float32(1.2345))), False),
+        (4000, Fraction(float(np.float32(0.31234))), True),
+        pytest.param(2**24 + 1001, Fraction(1, 3), False, marks=pytest.mark.slow),
+    ],
+)
+def test_a_scale_or_a_region_picks_the_exact_neighbour(old, scale, symbolic, device):
+    b, new, (p, q) = clathe.Builder(), int(old * scale), scale.as_integer_ratio()
+    extent = b.symbol("n", range(1, old + 1)) if symbolic else old
+    x, at = b.input("x", (extent,), "i32"), np.arange(new)
+    places = {
+        ("asymmetric", "floor"): at * q // p,
+        ("asymmetric", "ceil"): -(-at * q // p),
+        ("half_pixel", "round_prefer_floor"): ((2 * at + 1) * q - 1) // (2 * p),
+        ("half_pixel_symmetric", "round_prefer_ceil"): ((2 * at + 1 - new) * q + old * p)
+        // (2 * p),
+        ("align_corners", "floor"): at * (old - 1) // (new - 1),
+        ("tf_crop_and_resize", "floor"): (old - 1) * (9 * (new - 1) - 7 * at) // (10 * (new - 1)),
+    }
+    outputs = {}
+    for rule, rounding in places:
+        region = [np.float32([0.9, 0.2]).tolist()] if "crop" in rule else None
+        options = {"coordinates": rule, "rounding": rounding, "region": region}
+        outputs[f"{rule} {rounding}"] = b.resize(
+            x, [extent * p // q], scales=[float(np.float32(scale))], **options
+        )
+    results = clathe.compile(b.finish(outputs), device=device).run({"x": np.arange(old)})
+    for (label, actual), expected in zip(results.items(), places.values(), strict=True):
+        np.testing.assert_array_equal(actual, expected.clip(0, old - 1), label)
+
+
 def test_a_quantised_layer_is_one_node(device):
     b = clathe.Builder()
     x, outputs = b.input("x", SHAPE, "u8"), {}
