@@ -46,6 +46,11 @@ def free_dimensions(inputs: Sequence[Port], shapes: Mapping[str, Any]) -> list[s
     return list(dict.fromkeys(s for symbols in names.values() for s in symbols if s not in sized))
 
 
+def unranked_inputs(inputs: Sequence[Port], shapes: Mapping[str, Any]) -> list[str]:
+    """Those that have a shape neither in the model nor in ``shapes``."""
+    return [port.name for port in inputs if not port.ranked and port.name not in shapes]
+
+
 def program_for(
     source: ImportedModel,
     shapes: Mapping[str, Any],
@@ -55,7 +60,7 @@ def program_for(
     load: Load,
 ) -> Executable | Specialiser:
     """The one executable of a model, if its shapes are known before it runs."""
-    if free_dimensions(source.inputs, shapes):
+    if free_dimensions(source.inputs, shapes) or unranked_inputs(source.inputs, shapes):
         return Specialiser(source, shapes, layouts, outputs, load)
     try:
         return load_now(partial(source.build, shapes, layouts, outputs))
@@ -75,50 +80,67 @@ class Specialiser:
         outputs: Sequence[str] | None,
         load: Load,
     ) -> None:
-        self._source, self._shapes, self._layouts, self._load = source, shapes, layouts, load
+        self._shapes, self._layouts, self._load = shapes, layouts, load
         self._wanted = source.checked_outputs(layouts, outputs)
+        unranked = unranked_inputs(source.inputs, shapes)
+        pinned = {name: Layout.parse(layouts[name]).rank for name in unranked if name in layouts}
+        self._declared = source.with_ranks(pinned)
+        self._take_ranks({name: 0 for name in unranked if name not in pinned})
+        pairs = zip(source.inputs, self._ports)
+        self.inputs = [each if each.name in self._ranks else passed for each, passed in pairs]
+        self._deciding: list[str] = []
+
+    def _take_ranks(self, ranks: Mapping[str, int]) -> None:
+        """For the inputs that declare none. Sizes at other ranks say nothing about these."""
+        self._ranks, shapes = dict(ranks), self._shapes
+        self._source = source = self._declared.with_ranks(ranks)
         self._free = free_dimensions(source.inputs, shapes)
         self._logical = source.input_shapes({**shapes, **dict.fromkeys(self._free, _ANY_SIZE)})
-        self.inputs = list(map(self._passed, source.inputs, self._logical))
+        self._ports = list(map(self._passed, source.inputs, self._logical))
         self._axes = {
             (number, at): Axis(
-                var.name, f"{self.inputs[number].name}:{at}", None if var.name in self._free else n
+                var.name, f"{self._ports[number].name}:{at}", None if var.name in self._free else n
             )
             for number, shape in enumerate(self._logical)
             for at, n in enumerate(shape)
             if (var := expr.as_variable(n))
         }
         self._compiled: deque[Sizes] = deque(maxlen=_REMEMBERED_SIZES)
-        self._deciding: list[str] = []
 
     @property
     def memory(self) -> Any:
         """All that earlier variants have left to later ones, as plain data."""
-        return list(self._compiled), list(self._deciding)
+        return list(self._compiled), list(self._deciding), dict(self._ranks)
 
     @memory.setter
     def memory(self, memory: Any) -> None:
-        self._compiled = deque(memory[0], _REMEMBERED_SIZES)
+        self._take_ranks(memory[2])
+        self._compiled.extend(memory[0])
         self._deciding = list(memory[1])
 
     @cached_property
     def outputs(self) -> list[Port] | None:
         """Inferred by an import with symbols, or else as declared. None if neither tells."""
+        if self._ranks:
+            return None
         for sizes in _PROBED_SIZES:
             with suppress(Error):
                 shapes = {**self._shapes, **dict.fromkeys(self._free, sizes)}
                 (graph,) = nn.graphs(self._source.build(shapes, self._layouts, self._wanted))
                 return list(map(port, graph.output.names.data, graph.output.declared))
         declared = {p.name: p for p in self._source.outputs if p.name not in self._layouts}
-        known = all(name in declared for name in self._wanted)
+        known = all(name in declared and declared[name].ranked for name in self._wanted)
         return [declared[name] for name in self._wanted] if known else None
 
     def compile(self, demand: Demand) -> Variant[Executable]:
         """A variant that fits the demand. Not for two threads at a time."""
         from .runtime.variants import Variant
 
+        ranks = {p.name: len(shape) for p, shape in zip(self.inputs, demand.shapes) if not p.ranked}
+        if ranks != self._ranks:
+            self._take_ranks(ranks)
         # Each input on its own: exporters reuse a name for dimensions that differ.
-        bound = [bind_sizes([passed], [shape]) for passed, shape in zip(self.inputs, demand.shapes)]
+        bound = [bind_sizes([passed], [shape]) for passed, shape in zip(self._ports, demand.shapes)]
         sizes = tuple(bound[number][axis.name] for (number, _), axis in self._axes.items())
         while True:
             values = {name: demand.value(name).copy() for name in self._deciding}
@@ -157,7 +179,7 @@ class Specialiser:
             return executable
         assert failure is not None
         try:
-            bind_sizes(self.inputs, shapes)
+            bind_sizes(self._ports, shapes)
         except Error as disagreement:
             raise Error(f"{disagreement}. As a result, {failure}") from None
         if limit := bounds.exceeded(sizes):

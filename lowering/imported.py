@@ -45,8 +45,6 @@ class ImportedModel(ABC):
 
     inputs: list[Port]
     outputs: list[Port]
-    _unranked: set[str]
-    """The inputs that declare no shape."""
     _values: Mapping[str, Array] = {}
 
     @abstractmethod
@@ -67,6 +65,17 @@ class ImportedModel(ABC):
         fixed = copy(self)
         fixed._values = values
         return fixed
+
+    def with_ranks(self, ranks: Mapping[str, int]) -> Self:
+        """The same model, in which these inputs have so many axes of any size."""
+
+        def opened(port: Port) -> Port:
+            names = (f"{port.name}:{axis}" for axis in range(ranks[port.name]))
+            return Port(port.name, port.type, tuple(expr.symbol(n, 0, LARGEST_SIZE) for n in names))
+
+        ranked = copy(self)
+        ranked.inputs = [opened(port) if port.name in ranks else port for port in self.inputs]
+        return ranked
 
     def _add_inputs(
         self, builder: Builder, shapes: Shapes, layouts: Mapping[str, str]
@@ -94,6 +103,7 @@ class ImportedModel(ABC):
 
     def input_shapes(self, shapes: Shapes) -> list[Dims]:
         declared = {port.name: [_symbol(n) for n in port.shape] for port in self.inputs}
+        unranked = {port.name for port in self.inputs if not port.ranked}
         symbols = [name for names in declared.values() for name in names if name]
         choices = dict.fromkeys([*declared, *symbols])
         described = f"an input or a symbolic dimension ({', '.join(choices) or 'there are none'})"
@@ -105,7 +115,7 @@ class ImportedModel(ABC):
         conflicts: set[str] = set()
         for name, shape in given.items():
             sizes: list[Any] = [] if _is_size(shape) else list(_iterable(name, shape))
-            labels = [None] * len(sizes) if name in self._unranked else declared[name]
+            labels = [None] * len(sizes) if name in unranked else declared[name]
             if _is_size(shape) or len(sizes) != len(labels):
                 raise Error(f"shapes gives {shape} for {name!r}, which has {len(labels)} axes")
             named = [label or f"{name}:{axis}" for axis, label in enumerate(labels)]
@@ -119,7 +129,7 @@ class ImportedModel(ABC):
         for port in self.inputs:
             if port.name in explicit:
                 continue
-            if port.name in self._unranked:
+            if not port.ranked:
                 example = f"shapes={{{port.name!r}: (1, 3, 224, 224)}}"
                 raise Error(f"input {port.name!r} declares no shape; pass one, as in {example}")
             free = [n for n in declared[port.name] if n and (n not in bound or n in conflicts)]

@@ -241,7 +241,7 @@ class _PreprocessedModel(ImportedModel):
     def __init__(self, source: ImportedModel, images: Mapping[str, _Image]) -> None:
         self._source, self.images = source, images
         self.inputs = [images[p.name].port if p.name in images else p for p in source.inputs]
-        self.outputs, self._unranked = source.outputs, source._unranked
+        self.outputs = source.outputs
 
     def build(
         self,

@@ -20,6 +20,8 @@ class Port:
     type: DType
     shape: Dims
     """A dimension that can vary is an expression, which prints as its name."""
+    ranked: bool = True
+    """False for an input that declares no shape, and so takes arrays of any rank."""
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -29,7 +31,7 @@ class Port:
         return tuple(expr.evaluate(extent, sizes) for extent in self.shape)
 
     def __repr__(self) -> str:
-        return f"{self.name}: {self.type}{list(self.shape)}"
+        return f"{self.name}: {self.type}{list(self.shape) if self.ranked else '[...]'}"
 
 
 def check_names(ports: Sequence[Port], given: Mapping[str, object]) -> None:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..errors import Error
 from .arrays import read_inputs
 from .options import Options
 
@@ -14,13 +12,8 @@ from .options import Options
 def run_once(path: Path, options: Options) -> dict[str, Any]:
     """Inputs that decide all sizes need no look into the model, which may then come from the
     cache without the compiler being imported."""
-    model = None
     if options.inputs and not (options.shapes or options.layouts or options.preprocess):
-        # It refuses an input whose rank only the array tells.
-        with suppress(Error):
-            model = options.compile(path, outputs=options.results or None)
-    if model:
-        with model:
+        with options.compile(path, outputs=options.results or None) as model:
             return model.run(read_inputs(options.inputs, model.inputs))
     from .workload import Workload
 

@@ -171,7 +171,7 @@ def _shapes_from(
     found, free = dict(shapes), free_dimensions(ports, shapes)
     for port in ports:
         shape, names = given[port.name].shape, symbols(port)
-        unranked = bool(shape) and not port.shape
+        unranked = not port.ranked
         if port.name in shapes or not (unranked or set(names) & set(free)):
             continue
         if port.name in layouts:

@@ -56,7 +56,6 @@ class OnnxModel(ImportedModel):
             for tensor in external_attributes(holder.node):
                 read_tensor(tensor, files)
         passed = [value for value in graph.input if value.name not in self._constants]
-        self._unranked = {v.name for v in passed if not v.type.tensor_type.HasField("shape")}
         self.inputs = [_port(value) for value in passed]
         self.outputs = [_port(value) for value in graph.output]
 
@@ -122,6 +121,7 @@ def _port(value: onnx.ValueInfoProto) -> Port:
         for axis, dim in enumerate(value.type.tensor_type.shape.dim)
     )
     try:
-        return Port(value.name, element_type(value.type.tensor_type.elem_type), shape)
+        tensor = value.type.tensor_type
+        return Port(value.name, element_type(tensor.elem_type), shape, tensor.HasField("shape"))
     except Error as error:
         raise type(error)(f"{value.name!r}: {error}") from None

@@ -41,7 +41,6 @@ class OpenVinoModel(ImportedModel):
             self._named |= {_layer_name(layer, value): value for value in layer.values}
         for layer in network.layers.values():
             self._named |= {n: (layer.id, port.id) for port in layer.outputs for n in port.names}
-        self._unranked = set()
         self._parameters = network.of_kind("Parameter")
         self.inputs = list(map(self._input, self._parameters))
         self.outputs = []
@@ -129,10 +128,8 @@ class OpenVinoModel(ImportedModel):
         self._named[name] = layer.values[0]
         with blamed_on(str(layer)):
             bounds, dtype = declared_shape(layer), element_type(declared_type(layer))
-        if bounds is None:
-            self._unranked.add(name)
         shape = (expr.symbol(f"{name}:{axis}", *ends) for axis, ends in enumerate(bounds or ()))
-        return Port(name, dtype, tuple(shape))
+        return Port(name, dtype, tuple(shape), bounds is not None)
 
     def _output(self, result: Layer) -> Port:
         (value,) = result.inputs

@@ -260,3 +260,32 @@ def test_threads_share_one_compilation(device):
         results = list(threads.map(lambda n: model(noise(2, 3) * n, noise(2, 3)), range(8)))
     np.testing.assert_allclose(results, [noise(2, 3) * (n - 1) for n in range(8)], 1e-5)
     assert model.compilations == 1
+
+
+def without_rank():
+    source = parsed("g (float[1] x, float[3] w) => (float[1] y) { y = Mul (x, w) }")
+    for value in (source.graph.input[0], source.graph.output[0]):
+        value.type.tensor_type.ClearField("shape")
+    return source
+
+
+@pytest.mark.cached
+def test_an_input_without_a_rank_takes_that_of_each_array(device, tmp_path):
+    model, w = clathe.compile(without_rank(), device=device), noise(3)
+    assert repr(model.inputs) == "[x: f32[...], w: f32[3]]"
+    for shape in ((2, 3), (), (4, 1, 3), (2, 3)):
+        np.testing.assert_array_equal(model(noise(*shape), w), noise(*shape) * w)
+    assert (model.compilations, model.outputs[0].shape) == (3, (2, 3))
+    model.save(tmp_path / "m.clathe")
+    loaded = clathe.load(tmp_path / "m.clathe")
+    for shape in ((4, 1, 3), (5, 1, 3), (3,)):
+        np.testing.assert_array_equal(loaded(noise(*shape), w), noise(*shape) * w)
+    assert loaded.compilations == 2
+    with pytest.raises(clathe.Error, match="'y'"):
+        loaded(noise(2, 2), w)
+
+
+def test_a_pin_gives_an_input_its_rank(device):
+    model = clathe.compile(without_rank(), device=device, layouts={"x": "nhwc"})
+    x, w = noise(1, 2, 5, 3), noise(3)
+    np.testing.assert_array_equal(model(x.transpose(0, 2, 3, 1), w), x * w)
