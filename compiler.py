@@ -11,14 +11,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from .errors import Error
 from .lowering.image_steps import checked_preprocess
 from .lowering.options import Options, checked_interface, resolve_target
 from .runtime import lifetimes
-from .runtime.files import ModelFiles, is_saved
+from .runtime.files import ModelFiles, as_path, is_saved
 from .runtime.target import Target, checked_threads
 
 if TYPE_CHECKING:
@@ -131,9 +130,7 @@ def load(
     """
     from .saving import Saved
 
-    if not isinstance(cast(object, path), str | os.PathLike):
-        raise Error(f"load takes the path of a .clathe file, not {type(path).__name__}")
-    return _restore(Saved.read(Path(os.fsdecode(path))), device, queue, checked_threads(threads))
+    return _restore(Saved.read(as_path(path)), device, queue, checked_threads(threads))
 
 
 def load_bytes(data: bytes) -> Model:

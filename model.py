@@ -10,6 +10,7 @@ from collections.abc import Callable, Generator, Mapping, MutableMapping
 from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import partial
+from numbers import Integral
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
@@ -22,6 +23,7 @@ from .runtime import lifetimes
 from .runtime.cache import replacing
 from .runtime.dtypes import Array
 from .runtime.executable import Executable
+from .runtime.files import as_path
 from .runtime.plan import Node
 from .runtime.pool import Pool
 from .runtime.signature import Port, check_names
@@ -98,8 +100,8 @@ class Model:
 
     def profile(self, inputs: Mapping[str, Any], runs: int = 5) -> dict[str, Any]:
         """The report, with each node's median ``time_us`` on the device. State stays as it was."""
-        if runs < 1:
-            raise Error(f"runs must be at least 1, not {runs}")
+        if not isinstance(runs, Integral) or runs < 1:
+            raise Error(f"runs must be at least 1, and a whole number, not {runs!r}")
         traces: list[dict[str, list[cl.Event]]] = []
 
         def record(node: Node, events: list[cl.Event]) -> None:
@@ -160,7 +162,7 @@ class Model:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one ``.clathe`` file for ``clathe.load``, with the state as it is now."""
         try:
-            if (file := Path(os.path.realpath(os.fsdecode(path)))).exists() and not file.is_file():
+            if (file := Path(os.path.realpath(as_path(path)))).exists() and not file.is_file():
                 raise Error(f"cannot write {path}: it is not a file")
             with replacing(file, durable=True) as stream:
                 self._write(stream)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import PassPipeline
@@ -16,6 +15,7 @@ from .lowering import pipeline
 from .lowering.extensions import in_use
 from .lowering.stages import PASSES
 from .runtime.cache import replacing
+from .runtime.files import as_path
 
 
 def run_passes(module: ModuleOp, passes: str) -> ModuleOp:
@@ -25,7 +25,7 @@ def run_passes(module: ModuleOp, passes: str) -> ModuleOp:
     known = Universe.get_multiverse().all_passes | PASSES
     try:
         parsed = PassPipeline.parse_spec(known, passes)
-    except (ValueError, ArgSpecParseError) as error:
+    except (TypeError, ValueError, ArgSpecParseError) as error:
         raise Error(f"cannot read the pipeline {passes!r}: {error}") from None
     pipeline.verify(module)
     with pipeline.diagnostics():
@@ -37,8 +37,9 @@ def run_passes(module: ModuleOp, passes: str) -> ModuleOp:
 def write_module(module: ModuleOp, path: str | os.PathLike[str]) -> None:
     """Write the module's text, and its large constants to ``PATH.weights`` beside it."""
     _require_module(module)
+    file = as_path(path)
     try:
-        with stored_beside(path, pipeline.blobs_of(module)), replacing(Path(path)) as stream:
+        with stored_beside(file, pipeline.blobs_of(module)), replacing(file) as stream:
             stream.write(f"{module!s}\n".encode())
     except OSError as error:
         raise Error(f"cannot write {path}: {error}") from None

@@ -19,11 +19,10 @@ from .lowering.options import Options
 from .recipe import Follower, Program, Recipe, Record
 from .runtime import archive, codec, devices, extensions
 from .runtime.dtypes import Array
-from .runtime.files import Content, ModelFiles
+from .runtime.files import MANIFEST, Content, ModelFiles
 from .runtime.identity import identity
 
 VERSION = 1
-_MANIFEST = "clathe.json"
 
 
 def write(
@@ -54,7 +53,7 @@ def write(
             "compiled_for": identity(device),
         }
         codec.Encoder(writer, queue).write(record)
-        writer.add(_MANIFEST, json.dumps(manifest, indent=1).encode())
+        writer.add(MANIFEST, json.dumps(manifest, indent=1).encode())
 
 
 class Saved:
@@ -64,7 +63,7 @@ class Saved:
         self._label = label
         with self._reading():
             self._archive = reader = archive.Reader(content)
-            manifest = reader.json(_MANIFEST)
+            manifest = reader.json(MANIFEST)
             if manifest["version"] != VERSION:
                 raise UnsupportedError(
                     f"{label} has format version {manifest['version']}, and this clathe reads up "

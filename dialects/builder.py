@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -28,6 +28,7 @@ from .weights import Blob
 
 TypeLike: TypeAlias = DType | str | npt.DTypeLike
 Operand: TypeAlias = "Tensor | Array | float"
+Axes: TypeAlias = Iterable[int] | int
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +56,9 @@ class Tensor(Operators):
     def __matmul__(self, other: Tensor | Array) -> Tensor:
         return self.builder.matmul(self, other)
 
+    def __rmatmul__(self, other: Array) -> Tensor:
+        return self.builder.matmul(self.builder.tensor(other, self.dtype), self)
+
     def __repr__(self) -> str:
         return f"Tensor({nn.info(self.value)})"
 
@@ -65,8 +69,26 @@ def positive_axis(axis: int, rank: int) -> int:
     return int(axis) % rank
 
 
-def as_dims(values: Iterable[Any]) -> Dims:
-    return tuple(value if isinstance(value, expr.Expr) else int(value) for value in values)
+def as_dims(values: Iterable[Any] | Dim) -> Dims:
+    """As in NumPy, one number is a shape too."""
+    several = isinstance(values, Iterable) and not isinstance(values, str)
+    return tuple(map(_as_dim, values if several else [values]))
+
+
+def _as_dim(value: Any) -> Dim:
+    if isinstance(value, expr.Expr):
+        return value
+    with suppress(TypeError, ValueError, OverflowError):
+        if int(value) == value:
+            return int(value)
+    raise Error(f"a size is a whole number or a result of Builder.symbol, not {value!r}")
+
+
+def _numbers(data: Any, dtype: np.dtype[Any] | None = None) -> Array:
+    # NumPy would make NaN of the one, and parse the other.
+    if data is None or isinstance(data, str):
+        raise Error(f"{data!r} is not a number or an array of numbers")
+    return np.asarray(data, dtype)
 
 
 class CoreBuilder:
@@ -98,6 +120,8 @@ class CoreBuilder:
     @staticmethod
     def symbol(name: str, sizes: range) -> Dim:
         """A dimension that may take any size in ``sizes``."""
+        if not isinstance(sizes, Sequence):  # pyright: ignore[reportUnnecessaryIsInstance]
+            raise Error(f"the sizes of {name!r} must be a range, not {sizes!r}")
         if not sizes or min(sizes[0], sizes[-1]) < 0:
             raise Error(f"{sizes} holds no sizes for {name!r}")
         return expr.symbol(name, *sorted((sizes[0], sizes[-1])))
@@ -115,7 +139,7 @@ class CoreBuilder:
 
     def constant(self, data: npt.ArrayLike, dtype: TypeLike | None = None) -> Tensor:
         """Python floats become f32. An array that can still be written to is copied."""
-        array: Array = np.asarray(data, None if dtype is None else dtype_of(dtype).numpy)
+        array = _numbers(data, None if dtype is None else dtype_of(dtype).numpy)
         if dtype is None and array.dtype == np.float64 and not hasattr(data, "dtype"):
             array = array.astype(np.float32)
         op = nn.ConstantOp.of(array.copy() if array.flags.writeable else array)
@@ -155,6 +179,8 @@ class CoreBuilder:
 
     def finish(self, outputs: Mapping[str, Tensor]) -> ModuleOp:
         """The module with these outputs. One that is pinned is returned in its physical order."""
+        if not isinstance(outputs, Mapping):  # pyright: ignore[reportUnnecessaryIsInstance]
+            raise Error("finish takes a dict from name to tensor, such as {'y': y}")
         values = [self.tensor(tensor).value for tensor in outputs.values()]
         layouts = tuple(str(nn.info(value).layout or "") for value in values)
         block = Block(arg_types=self._block.arg_types)
@@ -244,6 +270,7 @@ class CoreBuilder:
                 for tensor, number in zip(tensors, numbers)
             )
         )
+        result = scalars.scalar(result, like or dtypes.f32)
         stored = like if like and like.compute is result.dtype else result.dtype
         stored = stored if dtype is None else dtype_of(dtype)
         return self.emit(nn.MapOp, passed, dtype=stored, regions=[scalars.finish(result)])
@@ -279,7 +306,7 @@ class CoreBuilder:
         """The general op. ``body(s, *index)`` reads operand i with ``s.load(i, ...)``."""
         dims = as_dims(shape)
         scalars = ScalarBuilder([INDEX] * len(dims), [operand.dtype for operand in operands])
-        region = scalars.finish(body(scalars, *scalars.arguments))
+        region = scalars.finish(scalars.scalar(body(scalars, *scalars.arguments), dtype_of(dtype)))
         options = {"shape": dims, "dtype": dtype_of(dtype), "regions": [region], "kind": kind}
         result = self.emit(nn.GenerateOp, operands, **options)
         with _as_errors():
@@ -328,6 +355,8 @@ class CoreBuilder:
         return self.slice(x, axis, extent - 1, extent, -1)
 
     def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+        if not parts:
+            raise Error("concat needs at least one tensor")
         return self.emit(nn.ConcatOp, parts, axis=positive_axis(axis, parts[0].rank))
 
     def matmul(self, a: Tensor, b: Tensor | Array) -> Tensor:
@@ -342,9 +371,7 @@ class CoreBuilder:
             return self.reshape(product, product.shape[:-2] + product.shape[-1:])
         return product
 
-    def reduce(
-        self, x: Tensor, kind: str, axes: Iterable[int] | None = None, keep: bool = True
-    ) -> Tensor:
+    def reduce(self, x: Tensor, kind: str, axes: Axes | None = None, keep: bool = True) -> Tensor:
         """``sum``, ``mean``, ``prod``, ``max`` or ``min``, over all axes if none are given."""
         chosen = self._axes(x, range(x.rank) if axes is None else axes)
         result = self.emit(nn.ReduceOp, [x], kind=kind, axes=chosen)
@@ -352,11 +379,11 @@ class CoreBuilder:
             return result
         return self.reshape(result, (n for axis, n in enumerate(x.shape) if axis not in chosen))
 
-    def softmax(self, x: Tensor, axes: Iterable[int] = (-1,)) -> Tensor:
+    def softmax(self, x: Tensor, axes: Axes = (-1,)) -> Tensor:
         return self.emit(nn.SoftmaxOp, [x], axes=self._axes(x, axes))
 
     def norm(
-        self, x: Tensor, axes: Iterable[int] = (-1,), epsilon: float = 1e-5, centre: bool = True
+        self, x: Tensor, axes: Axes = (-1,), epsilon: float = 1e-5, centre: bool = True
     ) -> Tensor:
         """Layer normalisation without scale and shift; with ``centre`` off, RMS normalisation."""
         options = {"epsilon": float(epsilon), "centre": int(centre)}
@@ -368,7 +395,7 @@ class CoreBuilder:
             if operand.builder is not self:
                 raise Error("this tensor belongs to another builder")
             return operand
-        array = np.asarray(operand)
+        array = _numbers(operand)
         if like is None or array.dtype == bool:
             return self.constant(operand)
         with np.errstate(invalid="ignore"):
@@ -391,8 +418,9 @@ class CoreBuilder:
         return Tensor(self, op.value)
 
     @staticmethod
-    def _axes(x: Tensor, axes: Iterable[int]) -> tuple[int, ...]:
-        return tuple(sorted({positive_axis(axis, x.rank) for axis in axes}))
+    def _axes(x: Tensor, axes: Axes) -> tuple[int, ...]:
+        several = axes if isinstance(axes, Iterable) else [axes]
+        return tuple(sorted({positive_axis(axis, x.rank) for axis in several}))
 
     @staticmethod
     def _type(info: nn.TensorInfo) -> nn.TensorType:

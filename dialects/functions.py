@@ -5,6 +5,7 @@ from __future__ import annotations
 import math as pymath
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,11 @@ class Function:
     cost: int = 1
     """Roughly, in additions."""
 
+    @cached_property
+    def arity(self) -> int:
+        function = self.numpy
+        return function.nin if isinstance(function, np.ufunc) else function.__code__.co_argcount
+
     def op_for(self, kind: Kind) -> type[Operation] | None:
         if kind == "float":
             return self.floating
@@ -38,6 +44,10 @@ def _divide(a: Array, b: Array) -> Array:
 
 def _remainder(a: Array, b: Array) -> Array:
     return np.fmod(a, np.where(b == 0, 1, b).astype(b.dtype))
+
+
+def _select(condition: Array, if_true: Array, if_false: Array) -> Array:
+    return np.where(condition, if_true, if_false)
 
 
 def _erf(x: Array) -> Array:
@@ -88,7 +98,7 @@ FUNCTIONS = {
     "ne": Function(np.not_equal),
     "lt": Function(np.less),
     "le": Function(np.less_equal),
-    "select": Function(np.where),
+    "select": Function(_select),
 }
 
 COMPARISONS = {

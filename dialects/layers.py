@@ -32,7 +32,7 @@ def _spatial(values: Spatial, count: int) -> tuple[int, ...]:
 
 def _window(x: Tensor, strides: Spatial, pads: Padding, dilations: Spatial) -> dict[str, Any]:
     count = x.rank - 2
-    widths = as_dims(pads if isinstance(pads, Iterable) else [pads] * count)
+    widths = as_dims(pads) * (1 if isinstance(pads, Iterable) else count)
     steps = _spatial(dilations, count)
     return {
         "strides": _spatial(strides, count),
@@ -51,7 +51,7 @@ class Builder(Resampling, SelectionBuilder, RandomBuilder):
     """
 
     def relu(self, x: Tensor) -> Tensor:
-        return x.max(0)
+        return self.apply("max", x, 0)
 
     def sigmoid(self, x: Tensor) -> Tensor:
         def body(a: Scalar) -> Scalar:
@@ -139,6 +139,8 @@ class Builder(Resampling, SelectionBuilder, RandomBuilder):
     ) -> Tensor:
         """Weights are ordered inputs, outputs per group, space."""
         w, count = self.tensor(weights, x.dtype), x.rank - 2
+        if w.rank != x.rank or x.rank < 3:
+            raise Error(f"weights {list(w.shape)} do not fit an input of {list(x.shape)}")
         inputs, outputs, *taps = w.shape
         w = self.reshape(w, (groups, -1, outputs, *taps))
         w = self.transpose(w, (0, 2, 1, *range(3, w.rank)))
@@ -289,9 +291,11 @@ class Builder(Resampling, SelectionBuilder, RandomBuilder):
         starts: list[Dim] = [0, *itertools.accumulate(sizes)]
         return [self.slice(x, axis, start, size) for start, size in zip(starts, sizes)]
 
-    def gather(self, x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
+    def gather(self, x: Tensor, indices: Tensor | Array, axis: int = 0) -> Tensor:
         """As ``numpy.take``. An index outside the axis makes the run fail."""
-        axis = positive_axis(axis, x.rank)
+        axis, indices = positive_axis(axis, x.rank), self.tensor(indices)
+        if indices.dtype.is_float:
+            raise Error(f"indices must be integers, not {indices.dtype}")
         shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
         single = self.known(indices) if indices.rank <= 1 and set(indices.shape) <= {1} else None
         if single is not None and isinstance(position := single.item(), int):

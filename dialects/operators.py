@@ -44,6 +44,13 @@ class Operators(ABC):
     def __rtruediv__(self, other: float) -> Self:
         return self.call("div", other, self)
 
+    def __pow__(self, exponent: Self | float) -> Self:
+        """For floats."""
+        return self.call("pow", self, exponent)
+
+    def __rpow__(self, base: float) -> Self:
+        return self.call("pow", base, self)
+
     def __neg__(self) -> Self:
         return self.call("neg", self)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from xdsl.dialects import arith, builtin
@@ -186,9 +186,19 @@ class ScalarBuilder:
         left, right = self.size(atom.left, dtypes.i64), self.size(atom.right, dtypes.i64)
         return left.call(function, left, right)
 
-    def load(self, tensor: int, indices: Sequence[Scalar], checked: bool = False) -> Scalar:
+    def scalar(self, value: object, dtype: DType) -> Scalar:
+        """A scalar as it is, and a number as a constant of this type."""
+        if isinstance(value, Scalar):
+            return value
+        if not isinstance(value, int | float | np.integer | np.floating):
+            raise Error(f"expected a scalar or a number, not {type(value).__name__}")
+        return self.constant(cast(float, value), dtype)
+
+    def load(self, tensor: int, indices: Sequence[Scalar | int], checked: bool = False) -> Scalar:
+        if not 0 <= tensor < len(self._tensors):
+            raise Error(f"there is no operand {tensor} to load; they count from 0")
         dtype = self._tensors[tensor].compute
-        values = (index.value for index in indices)
+        values = [self.scalar(index, INDEX).value for index in indices]
         op = LoadOp.make(
             values, [scalar_type(dtype)], tensor=tensor, checked=1 if checked else None
         )
@@ -225,6 +235,8 @@ class ScalarBuilder:
     def apply(self, function: str, *arguments: Scalar | float) -> Scalar:
         if function not in FUNCTIONS:
             raise Error(f"there is no function {function!r}; use one of {', '.join(FUNCTIONS)}")
+        if len(arguments) != (arity := FUNCTIONS[function].arity):
+            raise Error(f"{function} takes {arity} operand(s), not {len(arguments)}")
         data = arguments[function == "select" :]
         dtype = next((a.dtype for a in data if isinstance(a, Scalar)), dtypes.f32)
         if any(isinstance(a, Scalar) and a.dtype is not dtype for a in data):

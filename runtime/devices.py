@@ -83,16 +83,19 @@ def devices() -> list[Device]:
         return list(_found())
 
 
-def select(wanted: str | Device) -> Device:
+def select(wanted: str | Device | None) -> Device:
     """``auto``, ``gpu``, ``cpu``, an id, or part of a platform's or a device's name."""
     if isinstance(wanted, Device):
         return wanted
     found = devices()
     if not found:
         raise Error(f"no OpenCL device was found. {HOW_TO_GET_ONE}")
-    text = str(wanted).lower()
+    text = "auto" if wanted is None else str(wanted).lower()
     if re.fullmatch(r"auto|[cg]pu(:\d+)?", text):
         matches = [d for d in found if text in ("auto", d.id, d.id.partition(":")[0])]
+    elif text.isdecimal():
+        # A model number such as 4090. As any part, 0 or 1 would match an id or a version.
+        matches = [d for d in found if text in re.findall(r"\d{3,}", d.name)]
     else:
         # Platforms first, since PoCL's device is named after the maker of the CPU.
         matches = [d for d in found if text in f"{d.platform} {d.handle.platform.version}".lower()]

@@ -9,7 +9,9 @@ from __future__ import annotations
 import mmap
 import os
 import stat
+import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import cast
@@ -20,14 +22,29 @@ from blake3 import blake3
 from ..errors import Error
 from .dtypes import Array
 
+MANIFEST = "clathe.json"
+"""The member that every ``.clathe`` file has."""
 _MAPPED_FROM = 16 << 20
 """Smaller files are read, since each mapping holds a file descriptor."""
 
 
+def as_path(path: object) -> Path:
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise Error(f"expected the path of a file, not {type(path).__name__}")
+    return Path(os.fsdecode(cast(str, path)))
+
+
 def is_saved(source: object) -> bool:
-    """Whether it is the path of a ``.clathe`` file."""
-    is_path = isinstance(source, str | os.PathLike)
-    return is_path and os.fsdecode(cast(str, source)).lower().endswith(".clathe")
+    """Whether it is the path of a ``.clathe`` file, which may have been given another name."""
+    if not isinstance(source, str | os.PathLike):
+        return False
+    path = as_path(cast(str, source))
+    if (suffix := path.suffix.lower()) in (".clathe", ".onnx", ".xml", ".mlir"):
+        return suffix == ".clathe"
+    # What cannot be read is reported by whoever reads it as a model.
+    with suppress(OSError, zipfile.BadZipFile):
+        return path.is_file() and zipfile.Path(path, MANIFEST).exists()
+    return False
 
 
 class Content:

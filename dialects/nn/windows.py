@@ -169,7 +169,10 @@ class ConvOp(WindowOp, ProductOp):
             "phases and short must cover the spatial axes, and phases divide the outputs",
         )
         steps = self.input_steps
-        require(len(steps) == len(x) - 2 and min(steps) > 0, "spread must cover the spatial axes")
+        require(
+            len(steps) == len(x) - 2 and min(steps) > 0,
+            "strides and spread must cover the spatial axes",
+        )
         extents = tuple((extent - 1) * step + 1 for extent, step in zip(x[2:], steps))
         return (x[0], w[0], *self.spatial_shape(extents))
 

@@ -218,3 +218,17 @@ def test_weights_that_are_damaged_or_gone(tmp_path):
     weights.unlink()
     with refused(f"cannot read the module's weights from {weights}"):
         clathe.compile(tmp_path / "model.mlir")
+
+
+def test_arguments_of_the_wrong_type(device):
+    model, module = (
+        clathe.compile(difference(), device=device),
+        clathe.lower(difference(), to="import"),
+    )
+    for use in (model.save, clathe.load, lambda path: clathe.write_module(module, path)):
+        with refused("the path of a file, not NoneType"):
+            use(None)
+    with refused("a whole number, not 2.5"):
+        model.profile({"a": A, "b": A}, runs=2.5)
+    with refused("cannot read the pipeline"):
+        clathe.run_passes(module, ["fold-constants"])

@@ -144,3 +144,49 @@ def test_window_sizes_may_be_numpy_integers():
     x = b.input("x", (1, 1, 8, 8))
     assert b.pool(x, "max", two, strides=two, pads=np.int64(1)).shape == (1, 1, 5, 5)
     assert b.pool(x, "max", pads=np.int64(0)).shape == (1, 1, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda b, x: b.input("z", (None, 4)), "Builder.symbol, not None"),
+        (lambda b, x: b.input("z", ("batch", 4)), "not 'batch'"),
+        (lambda b, x: b.resize(x, (1, 3, 8.5)), "whole number"),
+        (lambda b, x: b.conv(x, np.ones((2, 3, 1)), pads="same"), "not 'same'"),
+        (lambda b, x: b.conv_transpose(x, np.ones(3)), "do not fit"),
+        (lambda b, x: b.symbol("n", 8), "must be a range"),
+        (lambda b, x: b.finish(x), "a dict from name to tensor"),
+        (lambda b, x: x + None, "None is not a number"),
+        (lambda b, x: x + "1", "'1' is not a number"),
+        (lambda b, x: b.concat([], 0), "at least one"),
+        (lambda b, x: b.gather(x, x), "must be integers"),
+        (lambda b, x: b.apply("exp", x, x), "exp takes 1 operand"),
+        (lambda b, x: b.apply("select", x > 0, x), "select takes 3 operand"),
+        (lambda b, x: b.map(lambda a: None, x), "not NoneType"),
+        (lambda b, x: b.generate([4], "f32", lambda s, i: s.load(1, [i]), [x]), "no operand 1"),
+    ],
+)
+def test_an_ordinary_mistake_is_named(build, message):
+    b = clathe.Builder()
+    with pytest.raises(clathe.Error, match=message):
+        build(b, b.input("x", (1, 3, 4)))
+
+
+def test_habits_from_numpy_work():
+    b, data = clathe.Builder(), np.float32([[1, -2, 3], [4, 5, -6]])
+    x, left = b.input("x", (2, 3)), np.float32([[1, 2]])
+    cases = [
+        (left @ x, left @ data),
+        (x**2 + 2**x, data**2 + 2**data),
+        (b.reduce(x, "sum", 1), data.sum(1, keepdims=True)),
+        (b.reshape(x, -1), data.ravel()),
+        (b.flip(x, -1), data[:, ::-1]),
+        (b.gather(x, [2, 0], 1), data[:, [2, 0]]),
+        (b.relu(data), data.clip(0)),
+        (b.map(lambda _: 7, x), np.full((2, 3), 7)),
+        (b.generate(3, "f32", lambda s, i: s.load(0, [1, i]), [x]), data[1]),
+    ]
+    module = b.finish({str(number): y for number, (y, _) in enumerate(cases)})
+    results = Interpreter(nn.graphs(module)[0]).run({"x": data})
+    for actual, (_, expected) in zip(results.values(), cases, strict=True):
+        np.testing.assert_array_equal(actual, np.float32(expected), strict=True)

@@ -6,7 +6,6 @@ from importlib.metadata import distributions
 import clathe
 import pytest
 from clathe.runtime import devices
-from clathe.runtime.devices import select
 from clathe.runtime.host_cpu import cpu_target
 from small_models import convnet, python
 
@@ -85,7 +84,14 @@ print("pyopencl" in sys.modules)
 
 
 def test_the_cpu_target_has_the_vectors_that_drivers_report(device):
-    found = select(device).target
+    found = devices.select(device).target
     if found.is_gpu:
         pytest.skip("needs a CPU")
     assert cpu_target().with_cores(1) == found.with_cores(1)
+
+
+def test_none_and_small_numbers_are_not_parts_of_names():
+    assert devices.select(None) == devices.select("auto")
+    for number in (0, "0", "1"):
+        with pytest.raises(clathe.Error, match="no device matches"):
+            devices.select(number)

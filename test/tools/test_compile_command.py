@@ -39,3 +39,9 @@ def test_bench_writes_a_chrome_trace(command, folder):
     assert [(e["name"], e["dur"]) for e in spans[:-3]] == [(n["name"], n["time_us"]) for n in nodes]
     assert [event["name"] for event in spans[-3:]] == ["run 0", "run 1", "run 2"]
     assert spans[1]["ts"] == spans[0]["ts"] + spans[0]["dur"]
+
+
+def test_a_saved_model_is_known_under_another_suffix(command):
+    assert command("compile", "net.onnx", "-o", "model.bin").status == 0
+    outcome = command("run", "model.bin")
+    assert outcome.status == 0 and "f32[1, 8, 6, 5]" in outcome.out
