@@ -71,8 +71,9 @@ def positive_axis(axis: int, rank: int) -> int:
 
 def as_dims(values: Iterable[Any] | Dim) -> Dims:
     """As in NumPy, one number is a shape too."""
-    several = isinstance(values, Iterable) and not isinstance(values, str)
-    return tuple(map(_as_dim, values if several else [values]))
+    if isinstance(values, Iterable) and not isinstance(values, str):
+        return tuple(map(_as_dim, values))
+    return (_as_dim(values),)
 
 
 def _as_dim(value: Any) -> Dim:

@@ -51,7 +51,7 @@ class Builder(Resampling, SelectionBuilder, RandomBuilder):
     """
 
     def relu(self, x: Tensor) -> Tensor:
-        return self.apply("max", x, 0)
+        return self.tensor(x).max(0)
 
     def sigmoid(self, x: Tensor) -> Tensor:
         def body(a: Scalar) -> Scalar:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias, TypeVar
 
@@ -10,7 +10,7 @@ from ..dialects.builder import Tensor, as_dims
 from ..dialects.layers import Builder
 from ..errors import Error, UnsupportedError
 from ..runtime.dtypes import Array
-from ..runtime.expr import Dims
+from ..runtime.expr import Dims, Expr
 
 Results: TypeAlias = "Tensor | Sequence[Tensor | None]"
 N = TypeVar("N")
@@ -77,13 +77,18 @@ class NodeInputs:
         return self.dims(position)
 
     def dims(self, position: int) -> Dims:
-        return as_dims(self.known(position, symbolic=True).flat)
+        return truncated(self.known(position, symbolic=True).flat)
 
 
 def distinct(b: Builder, built: Results, inputs: Sequence[Tensor | None]) -> list[Tensor | None]:
     """A node that hands an input on needs an op to carry its name, and to drop any layout."""
     results = [built] if isinstance(built, Tensor) else built
     return [b.copy(x) if x is not None and x in inputs else x for x in results]
+
+
+def truncated(values: Iterable[Any]) -> Dims:
+    """Formats cast a float that stands for a size."""
+    return tuple(n if isinstance(n, Expr) else int(n) for n in values)
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from ...dialects.builder import Tensor, as_dims
 from ...dialects.layers import Builder
 from ...errors import Error
 from ...runtime import expr
+from ..converters import truncated
 from ..operators import shapes
 from .elementwise import aligned
 from .node import Node, converts
@@ -35,7 +36,7 @@ def arange(b: Builder, node: Node) -> Tensor:
             whole = shapes.arange(b, b.convert(node[0], "i64"), *as_dims([start, limit, step]))
             return b.cast(whole, dtype)
         start, limit = node.known(0).item(), node.known(1).item()
-    bounds = (start, limit, step) if dtype.is_float else as_dims([start, limit, step])
+    bounds = (start, limit, step) if dtype.is_float else truncated([start, limit, step])
     return shapes.arange(b, b.convert(node[0], dtype), *bounds)
 
 
