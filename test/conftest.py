@@ -41,6 +41,13 @@ def compile_anew(request, monkeypatch):
         monkeypatch.setattr("clathe.model_cache.room_in", lambda _: 0)
 
 
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """The folder of a cache that starts empty."""
+    monkeypatch.setenv("CLATHE_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
 @pytest.fixture(scope="session")
 def device() -> str:
     return os.environ.get("CLATHE_TEST_DEVICE", "auto")

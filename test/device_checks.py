@@ -51,6 +51,15 @@ def normal(*shape: int, scale: float = 1, dtype: npt.DTypeLike = np.float32) -> 
     return np.asarray(values).astype(dtype)
 
 
+def uniform(*shape: int) -> np.ndarray:
+    """From -1 to 1. The same shape gives the same values."""
+    return np.random.default_rng(shape).uniform(-1, 1, shape).astype(np.float32)
+
+
+def interpreted(module: ModuleOp, inputs: Arrays) -> dict[str, np.ndarray]:
+    return Interpreter(nn.graphs(module)[0]).run(inputs)
+
+
 def random_inputs(module: ModuleOp, **sizes: int) -> dict[str, np.ndarray]:
     """Floats near 1 in size, small integers and bools, in the inputs' physical layouts."""
     (graph,), random, inputs = nn.graphs(module), np.random.default_rng(0), {}

@@ -52,3 +52,14 @@ def assert_matches(actual: np.ndarray, expected: np.ndarray, rtol: float, atol: 
         # The rule of onnx's own runner: two units in the last place.
         rtol = max(rtol, 2**-6)
     assert_close(actual, expected, absolute=atol, relative=rtol)
+
+
+def compare_with_onnx_runtime(
+    case: Callable[[], tuple[onnx.ModelProto, Arrays]], engine: Engine
+) -> None:
+    model, inputs = case()
+    # First, since an engine may edit the model.
+    expected, actual = onnx_runtime(model, inputs), engine(model, inputs)
+    assert list(actual) == list(expected)
+    for output in expected:
+        assert_matches(actual[output], expected[output], rtol=1e-4, atol=1e-5)

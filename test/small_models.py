@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import clathe
 import numpy as np
 import onnx
 from onnx import numpy_helper
@@ -51,6 +52,15 @@ def difference(shape: str = "2, 3") -> onnx.ModelProto:
     return parsed(
         f"g (float[{shape}] b, float[{shape}] a) => (float[{shape}] y) {{ y = Sub (b, a) }}"
     )
+
+
+def accumulator(device: str) -> clathe.Model:
+    """Adds its input to a total that starts at one, and returns that."""
+    builder = clathe.Builder()
+    total = builder.state("total", np.ones(3, np.float32))
+    new = total + builder.input("x", (3,))
+    builder.assign(total, new)
+    return clathe.compile(builder.finish({"y": new}), device=device)
 
 
 def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:

@@ -24,8 +24,7 @@ USE = "from clathe import extend; extend.use('running_max.py')\n"
 
 
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("CLATHE_CACHE_DIR", str(tmp_path / "cache"))
+def folder(tmp_path, cache):
     shutil.copytree(EXAMPLE, work := tmp_path / "work")
     for name, size in (("peaks", "3"), ("following", "n")):
         onnx.save(onnx.parser.parse_model(PEAKS % (size, size)), work / f"{name}.onnx")

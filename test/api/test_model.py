@@ -10,7 +10,7 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array as cl_array
 import pytest
-from small_models import convnet, difference, noise, parsed
+from small_models import accumulator, convnet, difference, noise, parsed
 
 A, B = noise(2, 3), noise(2, 3, seed=1)
 INPUTS = {"a": A, "b": B}
@@ -25,11 +25,7 @@ def model(device):
 
 @pytest.fixture
 def counter(device):
-    builder = clathe.Builder()
-    total = builder.state("total", np.ones(3, np.float32))
-    new = total + builder.input("x", (3,))
-    builder.assign(total, new)
-    return clathe.compile(builder.finish({"y": new * 2}), device=device)
+    return accumulator(device)
 
 
 def on_device(queue, arrays):
@@ -180,10 +176,10 @@ def test_state_lasts_and_can_be_read_set_and_reset(counter):
     x = np.arange(3, dtype=np.float32)
     counter(x)
     seen = counter.state["total"]
-    equal(counter(x), 2 * (1 + 2 * x))
+    equal(counter(x), 1 + 2 * x)
     equal(seen, 1 + x)
     counter.state["total"] = [5, 5, 5]
-    equal(counter(x), 2 * (5 + x))
+    equal(counter(x), 5 + x)
     counter.reset_state()
     assert list(counter.state) == ["total"]
     equal(counter.state["total"], np.ones(3))

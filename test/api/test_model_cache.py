@@ -15,14 +15,8 @@ from clathe.runtime.cache import room_in, storing
 from saved_models import IMAGES, SOURCES, without_compiler
 from small_models import assert_close, convnet, difference, noise
 
-pytestmark = pytest.mark.cached
+pytestmark = [pytest.mark.cached, pytest.mark.usefixtures("cache")]
 DAY = 24 * 3600
-
-
-@pytest.fixture(autouse=True)
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("CLATHE_CACHE_DIR", str(tmp_path / "cache"))
-    return tmp_path / "cache"
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ import pytest
 from clathe import saving
 from clathe.runtime import archive
 from saved_models import FORMATS, SOURCES, without_compiler
-from small_models import assert_close, convnet, difference, noise
+from small_models import accumulator, assert_close, convnet, difference, noise
 
 X = noise(2, 3, 6, 5)
 equal = np.testing.assert_array_equal
@@ -37,14 +37,6 @@ def saved(path, device):
 def elsewhere(monkeypatch):
     """From then on, files count as made for another device."""
     return lambda: monkeypatch.setattr(saving, "identity", lambda _: "another")
-
-
-def counter(device):
-    builder = clathe.Builder()
-    total = builder.state("total", np.ones(3, np.float32))
-    new = total + builder.input("x", (3,))
-    builder.assign(total, new)
-    return clathe.compile(builder.finish({"y": new}), device=device)
 
 
 @pytest.mark.parametrize("moved", [False, True], ids=["same device", "other device"])
@@ -116,7 +108,7 @@ def test_a_loaded_model_follows_new_shapes_and_saves_again(path, device):
 
 @pytest.mark.parametrize("moved", [False, True])
 def test_state_survives_and_can_be_reset(moved, path, device, elsewhere):
-    model = counter(device)
+    model = accumulator(device)
     model.submit({"x": [1, 2, 3]})
     model.save(path)
     if moved:
@@ -152,7 +144,7 @@ def test_state_survives_where_shapes_follow_the_inputs(moved, tmp_path, path, de
 
 
 def test_a_pickle_is_an_independent_model(device):
-    model = counter(device)
+    model = accumulator(device)
     model([1, 1, 1])
     other = pickle.loads(pickle.dumps(model))
     assert (other([1, 1, 1]).tolist(), model([0, 0, 0]).tolist()) == ([3, 3, 3], [2, 2, 2])
@@ -251,16 +243,16 @@ def test_a_killed_save_leaves_the_earlier_file(saved):
 
 def test_save_keeps_permissions_and_replaces_only_files(saved, device):
     saved.chmod(0o600)
-    counter(device).save(saved)
+    accumulator(device).save(saved)
     assert saved.stat().st_mode & 0o777 == 0o600
     os.mkfifo(pipe := saved.with_name("pipe"))
     with pytest.raises(clathe.Error, match="not a file"):
-        counter(device).save(pipe)
+        accumulator(device).save(pipe)
 
 
 def test_save_follows_a_link(saved, device):
     (link := saved.with_name("link.clathe")).symlink_to(saved)
-    counter(device).save(link)
+    accumulator(device).save(link)
     assert link.is_symlink() and list(clathe.load(saved).state) == ["total"]
 
 
@@ -288,7 +280,7 @@ def test_a_proto_too_large_to_serialise_compiles_and_saves(path, device):
 
 
 def test_a_closed_model_cannot_be_saved(path, device):
-    with counter(device) as model:
+    with accumulator(device) as model:
         pass
     with pytest.raises(clathe.Error, match="closed"):
         model.save(path)

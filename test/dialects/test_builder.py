@@ -6,6 +6,7 @@ import pytest
 from clathe.dialects import nn
 from clathe.dialects.interpreter import Interpreter
 from clathe.dialects.plain_op import origin
+from device_checks import interpreted
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(3, 4, 5)).astype(np.float32)
@@ -187,6 +188,6 @@ def test_habits_from_numpy_work():
         (b.generate(3, "f32", lambda s, i: s.load(0, [1, i]), [x]), data[1]),
     ]
     module = b.finish({str(number): y for number, (y, _) in enumerate(cases)})
-    results = Interpreter(nn.graphs(module)[0]).run({"x": data})
+    results = interpreted(module, {"x": data})
     for actual, (_, expected) in zip(results.values(), cases, strict=True):
         np.testing.assert_array_equal(actual, np.float32(expected), strict=True)

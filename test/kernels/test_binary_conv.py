@@ -4,10 +4,8 @@ import clathe
 import numpy as np
 import openvino as ov
 import pytest
-from clathe.dialects import nn
-from clathe.dialects.interpreter import Interpreter
 from clathe.tools.testing import TestCase, assert_close
-from device_checks import normal, options_for
+from device_checks import interpreted, normal, options_for
 from numpy.lib.stride_tricks import sliding_window_view
 from openvino_checks import assert_matches, operator, parameter, plugin, save
 from openvino_image_cases import binary_convolution
@@ -45,7 +43,7 @@ def test_it_is_a_convolution_of_signs(configuration, device, tmp_path):
         )
         expected.append(plain(x, weights, **options))
     module = b.finish(outputs)
-    for actual, wanted in zip(Interpreter(nn.graphs(module)[0]).run(inputs).values(), expected):
+    for actual, wanted in zip(interpreted(module, inputs).values(), expected):
         assert_close(actual, wanted, absolute=0)
     clathe.write_module(module, tmp_path / "m.mlir")
     case = TestCase(tmp_path / "m.mlir", **options_for(configuration, device))

@@ -3,7 +3,7 @@
 import clathe
 import pytest
 from device_checks import dirty_arena, options_for
-from onnx_cases import assert_matches, onnx_runtime
+from onnx_cases import compare_with_onnx_runtime
 from onnx_variants import VARIANTS
 from pitfalls import CASES
 
@@ -22,21 +22,13 @@ def engine_for(configuration, device):
     return run
 
 
-def compare(case, engine):
-    model, inputs = case()
-    actual, expected = engine(model, inputs), onnx_runtime(model, inputs)
-    assert list(actual) == list(expected)
-    for output in expected:
-        assert_matches(actual[output], expected[output], rtol=1e-4, atol=1e-5)
-
-
 @pytest.mark.parametrize("configuration", PRECISE)
 @pytest.mark.parametrize("name", CASES)
 def test_pitfall_matches_onnx_runtime(name, configuration, device):
-    compare(CASES[name], engine_for(configuration, device))
+    compare_with_onnx_runtime(CASES[name], engine_for(configuration, device))
 
 
 @pytest.mark.parametrize("configuration", OWN_FIRST)
 @pytest.mark.parametrize("name", VARIANTS)
 def test_variant_matches_onnx_runtime(name, configuration, device):
-    compare(VARIANTS[name], engine_for(configuration, device))
+    compare_with_onnx_runtime(VARIANTS[name], engine_for(configuration, device))

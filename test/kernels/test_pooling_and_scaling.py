@@ -10,13 +10,11 @@ from fractions import Fraction
 import clathe
 import numpy as np
 import pytest
-from clathe.dialects import nn
-from clathe.dialects.interpreter import Interpreter
 from clathe.dialects.layout import Layout
 from clathe.dialects.quantisation import dequantise, quantise
 from clathe.runtime.dtypes import dtype_of
 from clathe.tools.testing import TestCase, assert_close
-from device_checks import normal
+from device_checks import interpreted, normal
 
 SHAPE = (2, 5, 7, 10)
 LAYOUTS = ("nchw", "nhwc", "nChw16c", "nChw4c")
@@ -52,7 +50,7 @@ def check(cases, name, layout, device, folder):
     module = b.finish(outputs)
     clathe.write_module(module, folder / "m.mlir")
     model = clathe.compile(folder / "m.mlir", device=device)
-    for results in (model.run(inputs), Interpreter(nn.graphs(module)[0]).run(inputs)):
+    for results in (model.run(inputs), interpreted(module, inputs)):
         for label, (_, define) in cases.items():
             exact = define((x.astype(float) - zero) * scale) / new_scale + new_zero
             assert results[label].dtype == x.dtype
@@ -189,7 +187,7 @@ def test_places_along_a_long_axis_are_exact(old, new, device):
     }
     module, inputs = b.finish({label: y for label, (y, _) in cases.items()}), {"x": row}
     model = clathe.compile(module, device=device)
-    for results in (model.run(inputs), Interpreter(nn.graphs(module)[0]).run(inputs)):
+    for results in (model.run(inputs), interpreted(module, inputs)):
         for label, (_, expected) in cases.items():
             slack = 2e-6 * np.abs(row).max()
             assert_close(results[label], np.float32(expected), absolute=slack, name=label)

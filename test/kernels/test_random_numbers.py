@@ -8,6 +8,7 @@ import pytest
 from clathe.dialects import nn
 from clathe.dialects.control import Iteration
 from clathe.dialects.interpreter import Interpreter
+from device_checks import interpreted
 from onnx import TensorProto
 from onnx_variants import single
 
@@ -112,5 +113,5 @@ def test_each_step_of_a_loop_draws_anew(device):
     b = clathe.Builder()
     (rows,) = b.loop(lambda _: Iteration([], [b.normal([COUNT], seed=1)]), count=2)
     module = b.finish({"y": rows})
-    assert_unrelated(*Interpreter(nn.graphs(module)[0]).run({})["y"])
+    assert_unrelated(*interpreted(module, {})["y"])
     assert_unrelated(*clathe.compile(module, device=device)())

@@ -6,17 +6,14 @@ import onnx
 import pytest
 from clathe.dialects import nn
 from clathe.dialects.algebra import region_cost
-from clathe.dialects.interpreter import Interpreter
 from clathe.lowering.operators import block_formats, fourier
 from clathe.lowering.operators.determinant import determinant
+from device_checks import interpreted
 from onnx_cases import assert_matches, interpret, onnx_reference, onnx_runtime
 from onnx_variants import single
+from small_models import noise
 
 TARGETS = pytest.mark.parametrize("target", [None, pytest.param("gpu", marks=pytest.mark.slow)])
-
-
-def noise(*shape):
-    return np.random.default_rng(0).standard_normal(shape).astype(np.float32)
 
 
 def compare(case, oracle, device, target=None, atol=1e-5):
@@ -105,7 +102,7 @@ def test_determinants_match_numpy(n, target, device):
     x[2, :, : n // 2] = 0
     module = b.finish({"y": determinant(b, b.input("x", x.shape))})
     expected = np.linalg.det(x.astype(np.float64))
-    np.testing.assert_allclose(Interpreter(nn.graphs(module)[0]).run({"x": x})["y"], expected, 1e-4)
+    np.testing.assert_allclose(interpreted(module, {"x": x})["y"], expected, 1e-4)
     np.testing.assert_allclose(
         clathe.compile(module, device=device, target=target)(x), expected, 1e-4
     )

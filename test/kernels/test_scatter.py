@@ -3,9 +3,7 @@
 import clathe
 import numpy as np
 import pytest
-from clathe.dialects import nn
-from clathe.dialects.interpreter import Interpreter
-from device_checks import normal
+from device_checks import interpreted, normal
 
 TARGETS = pytest.mark.parametrize("target", [None, "gpu"])
 FUNCTIONS = {None: lambda _, new: new, "add": np.add, "mul": np.multiply, "max": np.maximum}
@@ -50,7 +48,7 @@ def test_updates_apply_in_order(combine, count, columns, dtype, target, device):
     module = scatter_of(inputs, combine)
     with np.errstate(over="ignore"):
         expected = one_by_one(*inputs.values(), combine)
-    np.testing.assert_array_equal(Interpreter(nn.graphs(module)[0]).run(inputs)["y"], expected)
+    np.testing.assert_array_equal(interpreted(module, inputs)["y"], expected)
     model = clathe.compile(module, device=device, target=target)
     for _ in range(3):
         np.testing.assert_array_equal(model.run(inputs)["y"], expected)

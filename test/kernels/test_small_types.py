@@ -4,14 +4,13 @@ import clathe
 import numpy as np
 import onnx
 import pytest
-from clathe.dialects import nn
-from clathe.dialects.interpreter import Interpreter
 from clathe.lowering.export_plan import export_plan
 from clathe.lowering.onnx.reading import ELEMENT_CODES, read_tensor
 from clathe.lowering.operators import casts
 from clathe.runtime import dtypes
 from clathe.runtime.files import ModelFiles
 from clathe.tools.arrays import write_outputs
+from device_checks import interpreted
 
 SMALL = [dtype for dtype in dtypes.BY_NAME.values() if dtype.is_small]
 PACKED = [dtype for dtype in SMALL if dtype.per_byte > 1]
@@ -46,7 +45,7 @@ def assert_same(actual, expected):
 def check(module, inputs, expected, **options):
     reread = clathe.lower(module, to="import")
     with clathe.compile(module, **options) as model:
-        for results in (Interpreter(nn.graphs(reread)[0]).run(inputs), model.run(inputs)):
+        for results in (interpreted(reread, inputs), model.run(inputs)):
             for name in expected:
                 assert_same(results[name], expected[name])
 

@@ -3,12 +3,10 @@
 import clathe
 import numpy as np
 import pytest
-from clathe.dialects import nn
-from clathe.dialects.interpreter import Interpreter
 from clathe.lowering.operators.reductions import position_of_extreme, running_total
 from clathe.runtime import dtypes, expr
 from clathe.runtime.target import TARGETS
-from device_checks import check, implementations, normal, options_for
+from device_checks import check, implementations, interpreted, normal, options_for
 
 on_targets = pytest.mark.parametrize(
     "configuration",
@@ -140,7 +138,7 @@ def test_long_rows_are_split(shape, build, most, configuration, device):
     x = normal(*shape)
     module, model = compiled(build, x, options_for(configuration, device), 0, most)
     assert sum(node["kind"] == "reduce" for node in model.report()["nodes"]) > 1
-    wanted = Interpreter(*nn.graphs(module)).run({"x": x})["y"]
+    wanted = interpreted(module, {"x": x})["y"]
     scale = np.abs(wanted).max()
     np.testing.assert_allclose(model.run({"x": x})["y"], wanted, rtol=0, atol=2e-5 * scale)
 
@@ -164,7 +162,7 @@ def test_best_of_wide_keys_whose_halves_tie():
     high = random.choice([-1, 0, 1], (2000, 64), p=[0.03, 0.07, 0.9])
     x = high << 32 | random.choice([0, 1 << 31, (1 << 32) - 1], high.shape, p=[0.1, 0.1, 0.8])
     module = b.finish({"y": b.argsort(b.input("x", x.shape, "i64"), needed=4)})
-    found = Interpreter(*nn.graphs(module)).run({"x": x})["y"]
+    found = interpreted(module, {"x": x})["y"]
     np.testing.assert_array_equal(found, np.argsort(x, kind="stable")[:, :4])
 
 

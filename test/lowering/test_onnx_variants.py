@@ -1,10 +1,9 @@
 """Rare forms of operators against ONNX Runtime, with fixed sizes and with sizes that vary."""
 
 import pytest
-from clathe.dialects import nn
-from clathe.dialects.interpreter import Interpreter
 from clathe.lowering.onnx import read_model
-from onnx_cases import assert_matches, interpret, onnx_runtime
+from device_checks import interpreted
+from onnx_cases import compare_with_onnx_runtime, interpret
 from onnx_variants import VARIANTS
 
 FIXED_SIZES = ("RNN", "GRU", "LSTM", "Squeeze", "Split")
@@ -21,21 +20,14 @@ def interpret_with_ranges(model, inputs):
     sizes = {n for array in inputs.values() for n in array.shape} - fixed
     module = read_model(model).build({f"n{n}": range(n - 1, 2 * n) for n in sizes})
     module.verify()
-    return Interpreter(nn.graphs(module)[0]).run(inputs)
-
-
-def compare(name, engine):
-    model, inputs = VARIANTS[name]()
-    expected, actual = onnx_runtime(model, inputs), engine(model, inputs)
-    for output in expected:
-        assert_matches(actual[output], expected[output], rtol=1e-4, atol=1e-5)
+    return interpreted(module, inputs)
 
 
 @pytest.mark.parametrize("name", VARIANTS)
 def test_fixed_sizes(name):
-    compare(name, interpret)
+    compare_with_onnx_runtime(VARIANTS[name], interpret)
 
 
 @pytest.mark.parametrize("name", [name for name in VARIANTS if not name.startswith(FIXED_SIZES)])
 def test_sizes_that_vary(name):
-    compare(name, interpret_with_ranges)
+    compare_with_onnx_runtime(VARIANTS[name], interpret_with_ranges)

@@ -8,12 +8,6 @@ from small_models import difference, python
 
 
 @pytest.fixture
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("CLATHE_CACHE_DIR", str(tmp_path / "cache"))
-    return tmp_path / "cache"
-
-
-@pytest.fixture
 def builds(monkeypatch):
     """The sources that the driver has been asked to compile."""
     sources, program = [], cl.Program

@@ -14,12 +14,6 @@ INVALID = """nn.graph inputs=["x"] (%x: !nn.tensor<f32[2]>) {
 }"""
 
 
-@pytest.fixture
-def cache(folder, monkeypatch):
-    monkeypatch.setenv("CLATHE_CACHE_DIR", str(folder / "cache"))
-    return folder / "cache"
-
-
 @pytest.mark.parametrize("stage", ["import", "graph", "layout", "buffer", "kernel"])
 def test_agrees_with_lower(clathe_opt, stage):
     options = "--layout x=nhwc --precision f16 --disable sharing --result relu -t sm_80"

@@ -52,8 +52,7 @@ def timer(monkeypatch):
 
 
 @pytest.fixture
-def tune(command, folder, monkeypatch):
-    monkeypatch.setenv("CLATHE_CACHE_DIR", str(folder / "cache"))
+def tune(command, cache):
     onnx.save(layers(), "layers.onnx")
 
     def run(*options, rows="40", target="cpu"):
