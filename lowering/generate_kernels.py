@@ -24,9 +24,9 @@ from ..runtime.target import Target
 from .kernels.body import Body, Operand
 from .kernels.builder import KernelBuilder
 from .kernels.generator import Generator, Job
+from .kernels.pointers import Pointer
 from .kernels.pointwise import clear_halos
 from .kernels.registry import IMPLEMENTATIONS
-from .kernels.values import Pointer
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,8 @@ ALIGNMENT = 64
 LATE_PTX = "//@"
 """Marks PTX that NVIDIA's OpenCL compiler would refuse, since it targets sm_90 and not sm_90a.
 Such lines pass through it as comments, and its output is then built again without the marks."""
+ALONE = f"{LATE_PTX} alone in its unit"
+"""In a source, lets that second build spend registers on early loads instead of on more groups."""
 EARLY_EXIT = "exit; // until the second build"
 """Spares the first of those builds from making machine code, which takes half of its time."""
 

@@ -20,7 +20,7 @@ from .cache import cache_folder, note_use, storing
 from .devices import driver_of
 from .instructions import with_instructions
 from .lifetimes import side_by_side
-from .plan import EARLY_EXIT, LATE_PTX
+from .plan import ALONE, EARLY_EXIT, LATE_PTX
 
 _DIGEST_BYTES = 32
 _WORTH_PROCESSES = 80_000
@@ -104,6 +104,8 @@ def from_source(context: cl.Context, device: cl.Device, source: str) -> tuple[cl
     if LATE_PTX not in source:
         return program, binary
     binary = binary.replace(LATE_PTX.encode(), b"").replace(EARLY_EXIT.encode(), b"")
+    if ALONE in source:
+        binary = re.sub(rb"\.reqntid .*\n", rb"\g<0>.minnctapersm 1\n", binary)
     binary = re.sub(rb"\.target sm_90\b", b".target sm_90a", binary)
     return from_binary(context, device, binary), binary
 

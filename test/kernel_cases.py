@@ -34,7 +34,10 @@ def build(case: Case) -> ModuleOp:
 
 
 def check_case(case: Case, **options: Any) -> clathe.Model:
-    module = build(case)
+    return _check_at_each_size(build(case), **options)
+
+
+def _check_at_each_size(module: ModuleOp, **options: Any) -> clathe.Model:
     shapes = (nn.info(x).shape for x in nn.graphs(module)[0].body.block.args)
     varies = any(expr.variables(extent) for shape in shapes for extent in shape)
     runs = [random_inputs(module, **sizes) for sizes in SIZES[: 3 if varies else 1]]
@@ -60,6 +63,12 @@ def conv(b, shape, outputs, taps, *, prologue=False, transposed=False, direct=Fa
     y = (b.conv_transpose if transposed else b.conv)(x, weights, normal(outputs), **options)
     y = b.relu(y + _inner(b, "residual", y.shape, 1))
     return [b.pool(y, "max", 1), *results]
+
+
+def excited(b):
+    x = _inner(b, "x", (3, 200, 5, 7), 1)
+    scaled = x * b.sigmoid(b.reduce(x, "mean", [2, 3]) * 9)
+    return [b.conv(scaled, normal(24, 200, 1, 1, scale=0.1))]
 
 
 def matmul(b, lhs, rhs, *, constant=True, transposed=False, prologue=False):
@@ -139,12 +148,20 @@ CONTRACTIONS: dict[str, Case] = {
     "conv-3d": partial(conv, shape=(1, 8, 4, 5, 6), outputs=16, taps=(2, 3, 3), pads=1),
     "conv-symbols": partial(conv, shape=(N, 16, L), outputs=24, taps=(3,), pads=1, strides=2),
     "depthwise": partial(conv, shape=(2, 24, 9, 11), outputs=24, taps=(3, 3), pads=1, groups=24),
+    "depthwise-square": partial(
+        conv, shape=(2, 40, 13, 27), outputs=40, taps=(7, 7), pads=3, groups=40
+    ),
+    "conv-excited": excited,
     "depthwise-large": partial(
         conv, shape=(N, 19, L, 6), outputs=19, taps=(7, 5), pads=3, groups=19, prologue=True
     ),
     "matmul-aligned": partial(matmul, lhs=(128, 64), rhs=(64, 128)),
     "matmul-tails": partial(matmul, lhs=(2, 67, 72), rhs=(72, 136)),
     "matmul-unaligned": partial(matmul, lhs=(35, 77), rhs=(77, 51)),
+    "matmul-in-pieces": partial(matmul, lhs=(2, 21, 76), rhs=(2, 76, 42), constant=False),
+    "conv-in-pieces": partial(
+        conv, shape=(2, 12, 7, 5), outputs=20, taps=(3, 3), pads=1, prologue=True
+    ),
     "matmul-one-row": partial(matmul, lhs=(1, 200), rhs=(200, 100)),
     "matmul-one-column": partial(matmul, lhs=(70, 40), rhs=(40, 1)),
     "matmul-deep": partial(matmul, lhs=(9, 1096), rhs=(1096, 40)),
@@ -191,6 +208,7 @@ ATTENTIONS: dict[str, Case] = {
     ),
     "attention-uneven-heads": partial(attention, heads=(), queries=9, keys=40, depth=20, width=44),
     "attention-odd-heads": partial(attention, heads=(2,), queries=9, keys=11, depth=7, width=13),
+    "attention-wide-heads": partial(attention, heads=(), queries=5, keys=70, depth=160, width=250),
     "attention-huge-heads": partial(
         attention, heads=(), queries=5, keys=6, depth=272, bias=(5, 6), fill=-math.inf, guarded=True
     ),
@@ -270,4 +288,6 @@ def check_choice(case: Case, implementation: str, settings: dict[str, int], **op
         if isinstance(anchor, nn.ProductOp | nn.AttentionOp):
             op.implementation = TextAttr(implementation)
             op.schedule = SettingsAttr(tuple(settings.items()))
-    assert implementation in implementations(check(module, lowered=lowered, **options))
+    assert implementation in implementations(
+        _check_at_each_size(module, lowered=lowered, **options)
+    )

@@ -81,7 +81,7 @@ def _instructions(block: Block) -> int:
         if isinstance(op, ocl.ForOp) and op.unroll:
             copies = op.unroll.data or expr.upper(op.expressions[0])
         total += copies * sum(_instructions(region.block) for region in op.regions)
-        if isinstance(op, ocl.GroupMmaOp):
+        if isinstance(op, ocl.GroupMmaOp | ocl.GroupMmaHeldOp):
             total += op.columns.data // 4
         elif isinstance(op, ocl.ApplyOp):
             total += ocl.vector_of(op.result).width

@@ -162,12 +162,16 @@ class _Narrowing:
             self._large.add(op.value)
 
     def _is_large(self, scalar: Operation) -> bool:
-        """Whether an op is a number beyond the range, other than a bound that clips nothing."""
+        """Whether an op is a number beyond the range, other than a divisor or an idle bound."""
         value = constant_of(scalar)
         if not isinstance(value, float) or not self._limit < abs(value) < math.inf:
             return False
         idle = arith.MinimumfOp if value > 0 else arith.MaximumfOp
-        return not all(isinstance(use.operation, idle) for use in scalar.results[0].uses)
+        return not all(
+            isinstance(use.operation, idle)
+            or (isinstance(use.operation, arith.DivfOp) and use.index == 1)
+            for use in scalar.results[0].uses
+        )
 
     def _convert(self, value: SSAValue, dtype: DType, user: Operation) -> SSAValue:
         """A constant, or a view of one, is repeated in the new type. Anything else is copied."""

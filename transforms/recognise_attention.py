@@ -39,7 +39,8 @@ from .rewriting import GraphPass, replace, set_operand
 
 _LARGEST_HEAD = 256
 _LONGEST_CHAIN = 5
-_MATRIX_HEADS, _TILED_HEADS = range(16, 129, 16), range(16, 129, 4)
+_TILED_HEADS = range(16, 129, 4)
+_MATRIX_COLUMNS = 16
 _LEAST_LOCAL_BYTES = 32 << 10
 
 
@@ -77,7 +78,8 @@ def _has_kernel(operands: list[SSAValue], module: ModuleOp) -> bool:
     if not target.is_gpu:
         return all(isinstance(size, int) and 0 < size <= _LARGEST_HEAD for size in heads)
     if on_tensor_cores(operands, module):
-        return all(size in _MATRIX_HEADS for size in heads)
+        largest = _LARGEST_HEAD // (1 if target.local_bytes >= 3 * _LEAST_LOCAL_BYTES else 2)
+        return all(size in range(_MATRIX_COLUMNS // 2, largest + 1) for size in heads)
     return target.local_bytes >= _LEAST_LOCAL_BYTES and all(size in _TILED_HEADS for size in heads)
 
 
@@ -98,7 +100,7 @@ def _expand(op: nn.AttentionOp) -> None:
         return new.value
 
     last, wide, stored = op.info.rank - 1, op.info.dtype.compute, nn.info(op.values).dtype
-    if expr.upper(op.info.shape[-1]) < _MATRIX_HEADS[0]:
+    if expr.upper(op.info.shape[-1]) < _MATRIX_COLUMNS:
         # Too narrow to gain from matrix instructions, so the weights need not be rounded for them.
         stored = wide
     key = add(nn.TransposeOp.infer([op.key], permutation=(*range(last - 1), last, last - 1)))

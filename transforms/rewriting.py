@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -38,7 +38,7 @@ def insert_before(anchor: Operation, *ops: Operation) -> None:
     Rewriter.insert_op(ops, InsertPoint.before(anchor))
 
 
-def enclose(ops: Sequence[Operation], kind: type[_Holder], **properties: object) -> _Holder:
+def enclose(ops: Sequence[Operation], kind: type[_Holder], **properties: Any) -> _Holder:
     """Move neighbouring ops without results into the body of a new op, which takes their place."""
     block = Block()
     insert_before(ops[0], holder := kind.make(regions=[Region(block)], **properties))

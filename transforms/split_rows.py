@@ -23,7 +23,7 @@ from ..runtime.expr import Dims
 from ..runtime.sizes import longest
 from ..runtime.target import Target
 from .building import Rebuilder
-from .patterns import ops_of
+from .patterns import ops_of, producer
 from .rewriting import GraphPass
 
 _CPU_TILES = 64
@@ -32,6 +32,10 @@ _LEAST_RUNS = 4
 _LEAST_RUNS_TO_SPELL_OUT = 16
 _WHOLE_SLICE = 1024
 """Slices of so many elements make runs by themselves."""
+_FARTHEST_CONVOLUTION = 12
+_LARGE_IMAGE = 1 << 20
+_SECTOR = 16
+"""So many neighbouring elements are read without waste."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,8 @@ class SplitRows(GraphPass):
     def run(self, graph: nn.GraphOp, module: ModuleOp) -> None:
         for op in ops_of(graph, nn.AxesOp):
             b = Rebuilder()
-            result = _Splitter(b, nn.module_target(module)).rewrite(op)
+            target = nn.module_target(module)
+            result = _Splitter(b, target, target.is_gpu and _spans_channels_last(op)).rewrite(op)
             if result is not None:
                 for step in b.waiting():
                     add_origin(step, origin(op))
@@ -60,9 +65,27 @@ def _power_within(number: int) -> int:
     return 1 << max(number, 1).bit_length() - 1
 
 
+def _spans_channels_last(op: nn.AxesOp) -> bool:
+    """Whether each row is a few channels of a large image from a convolution. Those will lie last
+    in memory, so that a row is scattered, and its neighbours are read with it."""
+    source, value = nn.info(op.input), op.input
+    if isinstance(op, nn.SortOp | nn.ScanOp) or source.rank - 1 not in op.axes.data:
+        return False
+    for _ in range(_FARTHEST_CONVOLUTION):
+        maker = producer(value, nn.TensorOp)
+        if isinstance(maker, nn.WindowOp):
+            pixels = expr.upper(expr.product(maker.info.shape[2:]))
+            length = expr.upper(expr.product(source.shape[axis] for axis in op.axes.data))
+            return source.elements >= _LARGE_IMAGE and pixels <= length < _SECTOR * pixels
+        if not isinstance(maker, nn.MapOp | nn.ReshapeOp | nn.ConcatOp):
+            break
+        value = max(maker.operands, key=lambda x: nn.info(x).elements, default=value)
+    return False
+
+
 class _Splitter:
-    def __init__(self, b: Rebuilder, target: Target) -> None:
-        self._b, self._target = b, target
+    def __init__(self, b: Rebuilder, target: Target, channels_last: bool) -> None:
+        self._b, self._target, self._channels_last = b, target, channels_last
         self._tiles = 2 * target.units if target.is_gpu else _CPU_TILES
         self._tile_elements = 1 << 13 if target.is_gpu else 1 << 14
 
@@ -97,7 +120,7 @@ class _Splitter:
         """The neighbouring rows that a tile takes together."""
         inner = expr.upper(expr.product(shape[axes[-1] + 1 :]))
         most = 1024 if not self._target.is_gpu else 256 if scans else 32
-        return max(min(inner, most), 1)
+        return most if self._channels_last else max(min(inner, most), 1)
 
     def _cut(
         self, shape: Dims, axes: tuple[int, ...], scans: bool = False

@@ -69,10 +69,18 @@ class ShuffleOp(VendorOp):
 
 @irdl_op_definition
 class CopyAsyncOp(VendorOp):
-    """Starts to copy 16 bytes, or zeros: ``ocl.copy_async %local, %global, %mask [to, from]``."""
+    """Starts to copy 16 bytes, or zeros: ``ocl.copy_async %local, %global, %mask [to, from]``.
+
+    With ``bytes``, it copies 4 or 8.
+    """
 
     name = "ocl.copy_async"
+    bytes = opt_prop_def(IntAttr)
     SIGNATURE: ClassVar[tuple[str, int]] = ("prm", 2)
+
+    def verify_(self) -> None:
+        BodyOp.verify_(self)
+        require(self.bytes is None or self.bytes.data in (4, 8), "expected 4 or 8 as bytes")
 
 
 @irdl_op_definition
@@ -125,11 +133,32 @@ class GroupMmaOp(VendorOp):
 
     Both operands lie in local memory in swizzled rows of 128 bytes, and may start at any row:
     ``ocl.group_mma %sums, %a, %b [first sum, start of a, start of b] columns=128``.
+    With ``fresh``, the product takes the place of the sums.
     """
 
     name = "ocl.group_mma"
     columns = prop_def(IntAttr)
+    fresh = opt_prop_def(IntAttr)
     SIGNATURE: ClassVar[tuple[str, int]] = ("prr", 3)
+
+
+@irdl_op_definition
+class GroupMmaHeldOp(VendorOp):
+    """As ``ocl.group_mma`` on 16-bit floats, with a left operand that the lanes hold as for
+    ``ocl.mma``: ``ocl.group_mma_held %sums, %a, %b [first sum, start of b] columns=64``.
+
+    Each of the 16 swizzled rows of the right operand runs along the columns, up to 64 of them.
+    """
+
+    name = "ocl.group_mma_held"
+    columns = prop_def(IntAttr)
+    SIGNATURE: ClassVar[tuple[str, int]] = ("pvr", 2)
+
+    def verify_(self) -> None:
+        BodyOp.verify_(self)
+        left = vector_of(self.operands[1])
+        require(left.dtype in (dtypes.f16, dtypes.bf16) and left.width == 8, "expected 8 halves")
+        require(self.columns.data in range(8, 65, 8), "expected columns in 8s up to 64")
 
 
 @irdl_op_definition

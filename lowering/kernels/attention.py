@@ -23,6 +23,7 @@ from ...transforms.implementation import Placement
 from . import approximations
 from .body import Body
 from .generator import Generator, Job
+from .primitives import SwizzledTile
 from .staging import Stager
 from .values import Value, below
 
@@ -60,12 +61,14 @@ class Attention(Generator, ABC):
 class Heads:
     """The sizes of an attention, and the head and first query of this tile."""
 
-    def __init__(self, job: Job, lanes: int, block: int) -> None:
+    def __init__(self, job: Job, lanes: int, block: int, multiple: int = 1) -> None:
+        """Zeros fill a head up to a ``multiple`` of elements."""
         op = job.group.anchor
         assert isinstance(op, nn.AttentionOp)
         self.op, (*heads, self.queries, width) = op, op.info.shape
         self.keys, depth = nn.info(op.key).shape[-2:]
-        self.depth, self.width = expr.upper(depth), expr.upper(width)
+        self._multiple = multiple
+        self.depth, self.width = (rounded_up(expr.upper(n), multiple) for n in (depth, width))
         counts = (*heads, expr.ceil_div(self.queries, block))
         self.body: Body = job.kernel(lanes, expr.product(counts))
         *self.head, position = expr.delinearise(self.body.k.tile, counts)
@@ -75,37 +78,54 @@ class Heads:
         return broadcast_index((*self.head, row, column), nn.info(value).shape)
 
     def staged(
-        self, value: SSAValue, dtype: DType, block: int, first: Dim = 0, stages: int = 1
+        self,
+        value: SSAValue,
+        dtype: DType,
+        block: int,
+        first: Dim = 0,
+        stages: int = 1,
+        tile: SwizzledTile | None = None,
     ) -> Stager:
-        """Brings an operand's rows into local memory, a block in each turn."""
+        """Brings an operand's rows into local memory, a block in each turn. Unless they are in a
+        swizzled ``tile``, a spare piece in each row spreads the rows over the banks."""
         *_, rows, extent = nn.info(value).shape
-        columns, piece = expr.upper(extent), 16 // dtype.size
+        columns, piece = rounded_up(expr.upper(extent), self._multiple), 16 // dtype.size
 
         def source(turn: Dim, row: Dim, column: Dim) -> tuple[Dims, list[Dim]]:
             position = first + turn * block + row
-            return (*self.index(value, 0, 0)[:-2], position, column), [below(position, rows)]
+            exists = [below(position, rows), below(column, extent)]
+            return (*self.index(value, 0, 0)[:-2], position, column), exists
 
         def place(turn: Dim, row: Dim, column: Dim) -> Dim:
-            # A spare piece in each row spreads the rows over the banks.
-            return (turn % stages * block + row) * (columns + piece) + column
+            if tile:
+                return tile.place(turn % stages, row, column)
+            return (turn % stages * block + row) * pitch + column
 
-        memory = self.body.k.local(dtype, stages * block * (columns + piece))
+        pitch = tile.columns if tile else columns + piece
+        memory = self.body.k.local(dtype, stages * block * pitch)
         return Stager(self.body, value, block, columns, piece, source, memory, place)
+
+    def bias(self, query: Dim, key: Dim) -> Value:
+        assert self.op.bias is not None
+        index, shape = self.index(self.op.bias, query, key), nn.info(self.op.bias).shape
+        with self.body.k.masked(*map(below, index[-2:], shape[-2:])):
+            return self.body.read(self.op.bias, index)
 
     def score(self, product: Value, query: Dim, key: Dim) -> Value:
         if self.op.bias is None:
             return product * self.op.scale.data
-        index, shape = self.index(self.op.bias, query, key), nn.info(self.op.bias).shape
-        with self.body.k.masked(*map(below, index[-2:], shape[-2:])):
-            bias = self.body.read(self.op.bias, index)
-        return product.fma(self.op.scale.data, bias)
+        return product.fma(self.op.scale.data, self.bias(query, key))
 
     def finish(self, query: Dim, column: Dim, weighted: Value, total: Value) -> None:
         result = weighted * approximations.divide(1, total)
         result = (total > 0).select(result, 0) if self.op.guarded else result
         result = self.body.k.holds(self.keys - 1).select(result, 0)
-        with self.body.k.masked(below(query, self.queries), below(column, self.width)):
+        with self.body.k.masked(below(query, self.queries), below(column, self.op.info.shape[-1])):
             self.body.finish((*self.head, query, column), result)
+
+
+def rounded_up(size: int, multiple: int) -> int:
+    return size + -size % multiple
 
 
 def finite(peak: Value) -> Value:

@@ -6,6 +6,8 @@ import math
 from functools import reduce
 from operator import add, mul
 
+from xdsl.ir import SSAValue
+
 from ...dialects import nn, ocl
 from ...errors import Error
 from ...runtime import expr
@@ -13,12 +15,13 @@ from ...runtime.dtypes import f32
 from ...runtime.expr import Dim
 from ...runtime.target import Target
 from . import approximations
-from .attention import Attention, Heads, finite, has_fixed_heads
+from .attention import Attention, Heads, finite, has_fixed_heads, rounded_up
 from .generator import GPU_LANES, Choice, Job
+from .pointers import Pointer
 from .primitives import load_matrix, mma
 from .product import tensor_core_type
 from .staging import Stager
-from .values import Pointer, Value, below
+from .values import Value, below
 
 
 class MatrixAttention(Attention):
@@ -30,15 +33,14 @@ class MatrixAttention(Attention):
     name = "mma-attention"
 
     def accepts(self, group: nn.Group, target: Target) -> bool:
-        return (
-            has_fixed_heads(group.anchor, 128, 16) and tensor_core_type(group, target) is not None
-        )
+        return has_fixed_heads(group.anchor, 256, 1) and tensor_core_type(group, target) is not None
 
     def precision(self, group: nn.Group, target: Target) -> str:
         return str(tensor_core_type(group, target))
 
     def alternatives(self, group: nn.Group, target: Target) -> list[Choice]:
-        heads, queries, keys, depth, width = self.sizes(group)
+        heads, queries, keys, *sizes = self.sizes(group)
+        depth, width = (rounded_up(n, 16) for n in sizes)
 
         def cost(option: tuple[int, int, int]) -> float:
             warps, slices, span = option
@@ -49,7 +51,8 @@ class MatrixAttention(Attention):
             staged = (
                 16 * warps * (depth + 8) + min(turns, 2) * span * slices * (depth + width + 16)
             ) * 2
-            if staged > target.local_bytes or span + width > 176:
+            merged = 32 * warps * slices * (2 * width + 16) * (slices > 1)
+            if max(staged, merged) > target.local_bytes or span > max(176 - width, 32):
                 return math.inf
             chained = tiles <= target.units and warps * slices * 32 == GPU_LANES
             rounds = math.ceil(tiles / target.units) * max(warps * slices, 6)
@@ -61,10 +64,10 @@ class MatrixAttention(Attention):
         return [Choice(self.name, dict(zip(("warps", "slices", "keys"), o))) for o in ranked]
 
     def generate(self, job: Job) -> None:
-        _Kernel(job).build()
+        MatrixKernel(job).build()
 
 
-class _Kernel:
+class MatrixKernel:
     """A lane holds two rows of each fragment, ``lower`` 0 and 1, and two columns of every eight."""
 
     def __init__(self, job: Job) -> None:
@@ -74,7 +77,7 @@ class _Kernel:
         warps, self._slices, self._span = map(job.setting, ("warps", "slices", "keys"))
         if self._span % 16 or self._span > 128 or warps * self._slices > 16:
             raise Error("a schedule of attention needs keys in 16s up to 128, and at most 16 warps")
-        self._heads = heads = Heads(job, 32 * warps * self._slices, 16 * warps)
+        self._heads = heads = Heads(job, 32 * warps * self._slices, 16 * warps, multiple=16)
         self._k = k = heads.body.k
         self._warp, self._slice, self._lane = (
             k.lane // 32 % warps,
@@ -83,10 +86,10 @@ class _Kernel:
         )
         self._block = self._span * self._slices
         self._turns = expr.ceil_div(heads.keys, self._block)
-        stages = min(max(expr.upper(self._turns), 1), 2)
-        self._queries = heads.staged(heads.op.query, dtype, 16 * warps, heads.first_query)
-        self._keys = heads.staged(heads.op.key, dtype, self._block, stages=stages)
-        self._values = heads.staged(heads.op.values, dtype, self._block, stages=stages)
+        self._stages = stages = min(max(expr.upper(self._turns), 1), 2)
+        self._queries = self._staged(heads.op.query, 16 * warps, heads.first_query, 1)
+        self._keys = self._staged(heads.op.key, self._block, 0, stages)
+        self._values = self._staged(heads.op.values, self._block, 0, stages)
         # Without a bias, scaling keeps the order of the scores, and can wait for the exponent.
         self._scales_late = heads.op.bias is None and heads.op.scale.data > 0
         self._factor = approximations.LOG2_E * (heads.op.scale.data if self._scales_late else 1)
@@ -102,8 +105,6 @@ class _Kernel:
                 self._queries.settle(0)
             self._keys.settle(turn)
             self._values.settle(turn)
-            k.barrier()
-            self._fetch(turn + 1, self._keys, self._values)
             scores = self._scores(turn)
             with k.unrolled(2) as lower:
                 self._weigh(turn, scores, lower)
@@ -114,6 +115,9 @@ class _Kernel:
             return self._finish_slices()
         with k.unrolled(2) as lower, k.unrolled(heads.width // 8) as j:
             self._finish(lower, j, self._pair(self._weighted, j, lower), self._totals[lower])
+
+    def _staged(self, value: SSAValue, rows: int, first: Dim, stages: int) -> Stager:
+        return self._heads.staged(value, self._dtype, rows, first, stages)
 
     def _fetch(self, turn: Dim, *stagers: Stager) -> None:
         with self._k.when(below(turn, self._turns)):
@@ -134,8 +138,18 @@ class _Kernel:
     def _query(self, lower: Dim) -> Dim:
         return self._heads.first_query + self._warp * 16 + lower * 8 + self._lane // 4
 
+    def _first_key(self, turn: Dim) -> Dim:
+        return turn * self._block + self._slice * self._span + self._lane % 4 * 2
+
+    def _scaled(self, product: Value, turn: Dim, fragment: Dim, lower: Dim) -> Value:
+        keys = self._first_key(turn) + fragment * 8 + self._k.vector(2)
+        return self._heads.score(product, self._query(lower), keys)
+
     def _scores(self, turn: Dim) -> Pointer:
+        """Once this lane's copies have arrived. Also starts those of the next turn."""
         k, lane, queries, keys = self._k, self._lane, self._queries, self._keys
+        k.barrier()
+        self._fetch(turn + 1, keys, self._values)
         scores = k.filled(0, f32, self._span // 2)
         with k.unrolled(self._heads.depth // 16) as part:
             at = queries.place(0, self._warp * 16 + lane % 16, part * 16 + lane // 16 * 8)
@@ -152,11 +166,10 @@ class _Kernel:
     def _weigh(self, turn: Dim, scores: Pointer, lower: Dim) -> None:
         """Turn one row's scores into weights, and bring its sums so far to the same scale."""
         k, heads, peaks, totals = self._k, self._heads, self._peaks, self._totals
-        query, before = self._query(lower), peaks[lower]
-        first = turn * self._block + self._slice * self._span + self._lane % 4 * 2
+        first, before = self._first_key(turn), peaks[lower]
         late, factor = self._scales_late, self._factor
         with k.unrolled(self._span // 8 * (not late)) as j:
-            score = heads.score(self._pair(scores, j, lower), query, first + j * 8 + k.vector(2))
+            score = self._scaled(self._pair(scores, j, lower), turn, j, lower)
             for i in range(2):
                 scores[j * 4 + lower * 2 + i] = score[i]
         with k.unless(heads.keys - (turn + 1) * self._block), k.unrolled(self._span // 4) as j:

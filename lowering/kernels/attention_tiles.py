@@ -21,9 +21,10 @@ from ...runtime.target import Target
 from . import approximations
 from .attention import Attention, Heads, finite, has_fixed_heads
 from .generator import GPU_LANES, Choice, Job
+from .pointers import Pointer
 from .product import tensor_core_type
 from .staging import Stager
-from .values import Pointer, Value, below
+from .values import Value, below
 
 _ACROSS = 8
 _SETTINGS = {"lanes": (128, GPU_LANES), "rows": (1, 2, 4, 8), "keys": (16, 32, 64)}
@@ -34,7 +35,7 @@ class TiledAttention(Attention):
     name = "tiled-attention"
 
     def accepts(self, group: nn.Group, target: Target) -> bool:
-        on_tensor_cores = has_fixed_heads(group.anchor, 128, 16) and tensor_core_type(group, target)
+        on_tensor_cores = tensor_core_type(group, target)
         return target.is_gpu and has_fixed_heads(group.anchor, 128, 4) and not on_tensor_cores
 
     def alternatives(self, group: nn.Group, target: Target) -> list[Choice]:

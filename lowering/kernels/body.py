@@ -19,7 +19,8 @@ from ...runtime.expr import Dim, Dims
 from . import approximations
 from .added_zeros import without_added_zeros
 from .builder import KernelBuilder
-from .values import Pointer, Value, at_lane, inside, vector_variable
+from .pointers import Pointer
+from .values import Value, at_lane, consecutive, inside, vector_variable
 from .whole_numbers import WholeNumbers
 
 
@@ -51,7 +52,7 @@ class Memory:
     def overreading(self, index: Sequence[Dim]) -> Value:
         """A vector whose masked lanes hold anything. It is one load if all lanes lie in memory."""
         k, info, address = self.pointer.builder, self.info, self.address(index)
-        start, width = k.consecutive(address), k.width_of(address)
+        start, width = consecutive(address), k.width_of(address)
         if start is None or not self.operand.is_whole or self.pointer.per_byte > 1:
             return self[index]
         result = k.private(info.dtype.compute, 1, width)
@@ -153,7 +154,7 @@ class Body:
             needed = set(filter(self.group.is_constant, prologue))
         for argument in self.group.arguments:
             if argument in needed:
-                self._argument(argument, index)
+                self.stored(argument, index)
 
     def generated(self, op: nn.GenerateOp, index: Dims) -> Value:
         arguments = [self.k.index_value(position) for position in index]
@@ -178,7 +179,8 @@ class Body:
     def index_below(self, value: Value, extent: Dim) -> Dim:
         return self.k.as_index(value, 0, max(expr.upper(extent) - 1, 0))
 
-    def _argument(self, argument: BlockArgument, index: Sequence[Dim]) -> Value:
+    def stored(self, argument: BlockArgument, index: Sequence[Dim]) -> Value:
+        """An element of an argument, in the type that memory holds it in."""
         memory = self.inputs[argument.index]
         own = broadcast_index(tuple(index), memory.info.shape)
         bounds = [c for i, n in zip(own, memory.info.shape) for c in inside(i, n)]
@@ -191,7 +193,7 @@ class Body:
             return known[value]
         op, tensor = value.owner, nn.info(value)
         if isinstance(value, BlockArgument):
-            result = self._argument(value, index)
+            result = self.stored(value, index)
         elif isinstance(op, nn.MapOp):
             arguments = [self._element(operand, index, known) for operand in op.inputs]
             (result,) = run_region(op.body, arguments, _Algebra(self, None, index))

@@ -1,8 +1,8 @@
 """Builds kernel bodies, so that a generator reads like the kernel it makes.
 
 Indices are expressions. One that holds the variable of ``KernelBuilder.vector`` stands for a whole
-vector of indices: a load or store there becomes one access where the addresses turn out to be
-consecutive, and an access for each lane otherwise. So a generator is right in every layout.
+vector of indices: a load or store there becomes as few accesses as the addresses turn out to allow.
+So a generator is right in every layout.
 A condition is an expression too, and holds when it is not negative.
 """
 
@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Generator, Hashable, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 
 from xdsl.dialects.builtin import IndexType
@@ -24,7 +24,8 @@ from ...runtime.dtypes import DType
 from ...runtime.expr import Dim, Dims, Var
 from ...runtime.target import Target
 from . import small_types
-from .values import VECTOR, Pointer, Value, at_lane, vector_variable
+from .pointers import Pointer
+from .values import VECTOR, Value, at_lane, vector_variable
 
 _LOCAL_ALIGNMENT = 128
 _DISPOSABLE = (
@@ -112,104 +113,10 @@ class KernelBuilder:
         """After a barrier: what is allocated from here on takes the place of all before it."""
         self._local_peak, self._local_bytes = max(self._local_peak, self._local_bytes), 0
 
-    def load(self, pointer: Pointer, address: Dim) -> Value:
-        """Zero where a mask fails. Masks do not apply to private and local memory."""
-        conditions = self._conditions_for(pointer)
-        var = vector_variable(address, *(conditions or ()))
-        dtype, width = pointer.element.dtype, var.hi + 1 if var else pointer.element.width
-        if conditions is None:
-            return self.constant(0, dtype, width)
-        start = self.consecutive(address) if var else address
-        if (
-            var
-            and start is not None
-            and (start % pointer.per_byte != 0 or width < pointer.per_byte)
-        ):
-            start = None
-        if start is not None and not vector_variable(*conditions):
-            if pointer.per_byte > 1:
-                return self._load_packed(pointer, start, width)
-            operands = [pointer.ssa, *self._mask_operand(conditions)]
-            align = self._alignment(pointer, start, width)
-            return self.pure(
-                ocl.LoadOp, operands, dtype, width, [start], share=pointer.unchanging, align=align
-            )
-
-        def by_lane() -> Value:
-            return self.each_lane(width, lambda lane: self.load(pointer, at_lane(address, lane)))
-
-        whole = self.for_all_lanes(conditions)
-        if start is None or whole is None:
-            return by_lane()
-        result = self.private(dtype, 1, width)
-        with self.when(*whole), self._replacing_masks([]):
-            result[0] = self.load(pointer, address)
-        with self.unless(*whole):
-            result[0] = by_lane()
-        return result[0]
-
-    def _load_packed(self, pointer: Pointer, start: Dim, width: int) -> Value:
-        """One element, or whole bytes. Each lane shifts the word that holds its element."""
-        dtype, count = pointer.element.dtype, max(width // pointer.per_byte, 1)
-        plain = replace(pointer, element=ocl.Vector(dtypes.u8), per_byte=1)
-        data = plain[start // pointer.per_byte + self.vector(count)]
-        word = dtypes.integer(8 * min(count, 4), signed=False)
-        words = self.pure(ocl.ApplyOp, [data.ssa], word, count // word.size, f="bitcast")
-        lanes = [words[i * dtype.bits // 32].to(dtypes.u32) for i in range(width)]
-        places = self.index_value((start % pointer.per_byte + self.vector(width)) * dtype.bits % 32)
-        codes = self.pack(lanes) >> places.to(dtypes.u32) & (1 << dtype.bits) - 1
-        return self.bitcast(codes.to(dtypes.u8), dtype)
-
-    def store(self, pointer: Pointer, address: Dim, value: Value | float) -> None:
-        conditions = self._conditions_for(pointer)
-        if conditions is None:
-            return
-        var = vector_variable(address, *conditions)
-        dtype, width = pointer.element.dtype, var.hi + 1 if var else pointer.element.width
-        stored = value.to(dtype) if isinstance(value, Value) else self.constant(value, dtype, width)
-        start = self.consecutive(address) if var else address
-        if start is not None and not vector_variable(*conditions):
-            operands = [pointer.ssa, self.widen(stored, width).ssa, *self._mask_operand(conditions)]
-            self.emit(ocl.StoreOp, operands, [start], align=self._alignment(pointer, start, width))
-            return
-        whole = None if start is None else self.for_all_lanes(conditions)
-        if whole is not None:
-            with self.when(*whole), self._replacing_masks([]):
-                self.store(pointer, address, stored)
-        with self.unless(*(whole or [-1])):
-            for lane in range(width):
-                with self.at_lane(lane):
-                    self.store(pointer, at_lane(address, lane), stored[lane])
-
-    def prefetch(self, pointer: Pointer, address: Dim) -> None:
-        self.emit(ocl.PrefetchOp, [pointer.ssa], [address // pointer.per_byte])
-
-    def is_one_access(self, source: Pointer, address: Dim, align: int = 1) -> bool:
-        """Whether the vector at ``address`` is consecutive, so aligned, and under one mask."""
-        start = self.consecutive(address)
-        return (
-            start is not None
-            and (self._alignment(source, start, align) or 1) == align
-            and not vector_variable(*(self._conditions_for(source) or ()))
-        )
-
-    def copy_async(self, target: Pointer, to: Dim, source: Pointer, address: Dim) -> None:
-        conditions = self._conditions_for(source)
-        mask = self._mask_operand([-1] if conditions is None else conditions)
-        starts = [at_lane(to, 0), at_lane(address, 0)]
-        self.emit(ocl.CopyAsyncOp, [target.ssa, source.ssa, *mask], starts)
-
     @staticmethod
     def vector(width: int) -> Dim:
         """The lanes of a vector, as an index."""
         return expr.symbol(VECTOR, 0, width - 1)
-
-    @staticmethod
-    def consecutive(address: Dim) -> Dim | None:
-        """The first of a vector of addresses, if they follow each other."""
-        var = vector_variable(address)
-        parts = expr.linear_in(address, var) if var else None
-        return parts[0] if parts and parts[1] == 1 else None
 
     # Control
 
@@ -496,9 +403,9 @@ class KernelBuilder:
         with self._replacing_masks([at_lane(mask, lane) for mask in self._masks]):
             yield
 
-    def _conditions_for(self, pointer: Pointer) -> list[Dim] | None:
-        shielded = ocl.pointee_of(pointer.ssa)[0] in ("global", "constant")
-        return self._simplified(self._masks) if shielded else []
+    def open_masks(self) -> list[Dim] | None:
+        """Those that are not known to hold, or None if one is known to fail."""
+        return self._simplified(self._masks)
 
     def _simplified(self, conditions: Sequence[Dim]) -> list[Dim] | None:
         """The conditions that are not known to hold, or None if one is known to fail."""
@@ -526,12 +433,3 @@ class KernelBuilder:
                 return None
             whole.append(parts[0] + min(parts[1], 0) * (var.hi if var else 0))
         return None if self._simplified(whole) is None else whole
-
-    def _mask_operand(self, conditions: Sequence[Dim]) -> list[SSAValue]:
-        return [self.holds(*conditions).ssa] if conditions else []
-
-    @staticmethod
-    def _alignment(pointer: Pointer, start: Dim, width: int) -> int | None:
-        if width == pointer.element.width:
-            return None
-        return math.gcd(expr.known_factor(start), pointer.alignment // pointer.element.bytes, width)

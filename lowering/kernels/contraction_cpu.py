@@ -31,9 +31,10 @@ from .cpu_schedules import (
 )
 from .generator import Choice, Job, widest_vector
 from .multipliers import SMALL_BYTES, Multiplier, multiplier_for, register_tile
+from .pointers import Pointer
 from .product import Contraction, Product
 from .small_bytes import SmallBytes
-from .values import Pointer, Value, below
+from .values import Value, below, consecutive
 
 _LINE_BYTES = 64
 _INTERIOR_STRIPS = 4
@@ -267,7 +268,7 @@ class _Kernel:
             line = _LINE_BYTES // memory.info.dtype.size
             with k.unrolled(self._shape[0]) as row, k.unrolled(math.ceil(self._panel / line)) as n:
                 index = product.result_index(batch, first_row + row, first_column + n * line)
-                k.prefetch(memory.pointer, memory.address(index))
+                memory.pointer.prefetch(memory.address(index))
 
     def _finish(self, batch: Dim, first_row: Dim, first_column: Dim, sums: Pointer) -> None:
         k, product, (rows, vectors, width) = self._k, self._product, self._shape
@@ -316,7 +317,7 @@ class _Kernel:
                 existing = k.at_most(first_row + row, product.rows - 1)
                 depth, exists = self._depth(step, k.vector(group))
                 index, conditions = product.lhs_index(batch, existing, depth)
-                start = k.consecutive(source.address(index)) if source and in_place else None
+                start = consecutive(source.address(index)) if source and in_place else None
                 if source and start is not None:
                     return multiplier.packed(source.pointer, start, 1)
                 elements = body.read_or(product.fill, product.lhs, index, conditions + exists)
@@ -331,9 +332,7 @@ class _Kernel:
         ):
             row = strip * self._shape[0] + offset
             existing = k.at_most(first_row + row, product.rows - 1)
-            self._copy_row(
-                batch, existing, lambda depth, x: k.store(matrix, row * stride + depth, x)
-            )
+            self._copy_row(batch, existing, matrix, row * stride)
         self._loop_steps = (expr.product(self._steps),)
         if multiplier is SMALL_BYTES:
             blocks = expr.upper(self._loop_steps[0]) // 2
@@ -342,7 +341,7 @@ class _Kernel:
                 self._small.split(strip)
         return lambda row, step: multiplier.packed(matrix, row * stride + step[0] * group, 1)
 
-    def _copy_row(self, batch: Dim, row: Dim, put: Callable[[Dim, Value], None]) -> None:
+    def _copy_row(self, batch: Dim, row: Dim, matrix: Pointer, start: Dim) -> None:
         k, product, group = self._k, self._product, self._multiplier.group
         *taps, channels = product.depths
         rounded = (*taps, self._steps[-1] * group)
@@ -358,7 +357,9 @@ class _Kernel:
             if channels % group != 0:
                 last = (*tap, rounded[-1] - group + k.vector(group))
                 with k.when(channels - 1):
-                    put(expr.linearise(last, rounded), k.constant(0, source.dtype, group))
+                    matrix[start + expr.linearise(last, rounded)] = k.constant(
+                        0, source.dtype, group
+                    )
             with k.loop(expr.ceil_div(channels, width), unroll=0 if few else None) as piece:
                 # The last vector overlaps the one before it rather than being cut short.
                 first = piece * width
@@ -367,7 +368,7 @@ class _Kernel:
                 depth = (*tap, first + k.vector(width))
                 index, conditions = product.lhs_index(batch, row, depth)
                 element = self._body.read_or(product.fill, product.lhs, index, conditions)
-                put(expr.linearise(depth, rounded), element)
+                matrix[start + expr.linearise(depth, rounded)] = element
 
         def copy_taps(unroll: int | None) -> None:
             with k.loops(taps, unroll=unroll) as tap:
@@ -429,7 +430,7 @@ class _Kernel:
                     # Each strip fetches its share of the next panel.
                     turn = strip * steps + expr.linearise(step, self._loop_steps)
                     ahead = turn * math.ceil(self._panel * multiplier.group / self._strips)
-                    k.prefetch(source.pointer, following + ahead)
+                    source.pointer.prefetch(following + ahead)
                 return reader(step, vector)
 
             return value

@@ -91,7 +91,8 @@ def workload(group: nn.Group, target: Target) -> gpu_schedules.Work:
         for v in group.arguments
         if v in group.prologues[0] and nn.info(v).shape == lhs.shape
     ]
-    aligned = expr.known_factor(product.depths[-1]) * dtype.size % 16 == 0
+    piece = 16 if product.fill else max(2 * dtype.size, 4)
+    aligned = expr.known_factor(product.depths[-1]) * dtype.size % piece == 0
     planar, patches = product.is_planar, Patches.of(product)
     read = [nn.info(v) for v in group.arguments if v in group.epilogue]
     streams = [t for t in (*read, *map(nn.info, group.results)) if t.shape == group.output.shape]
@@ -307,6 +308,9 @@ class _Kernel:
         with k.unrolled(self._lead * bool(self._streams)) as number:
             self._fetch_streams(number)
 
+        self._left.look_ahead()
+        self._each(0, [self._left], Stager.fetch_others)
+
         # Copies that need a branch stay out from between the multiplications.
         paced, late = (both[:1], both[1:]) if self._patches else (both, ())
 
@@ -319,6 +323,7 @@ class _Kernel:
             if self._left.is_async or self._right.is_async:
                 k.emit(ocl.CopyWaitOp, pending=max(ahead - 1, 0))
             self._each(step, both, Stager.settle)
+            self._each(step + 1, [self._left], Stager.fetch_others)
             unit.publish()
             offset = self._patches.offset(self._tap(step)) if self._patches else 0
             unit.multiply(Step(step, step // self._taps, offset), between)

@@ -20,6 +20,7 @@ from .generator import Generator, Job
 from .values import Value, below
 
 CPU_TILE_ELEMENTS = 1 << 12
+_SECTOR_BYTES = 32
 
 
 class AlongAxes(Generator):
@@ -33,6 +34,14 @@ class AlongAxes(Generator):
     ) -> tuple[int | None, float]:
         source = _source(group)
         return None if source is None else placement[source].innermost(nn.info(source).shape), 1
+
+    def arithmetic_time(self, group: nn.Group, target: Target, placement: Placement) -> float:
+        """On a GPU, each element that is stored apart from its neighbours moves a whole sector."""
+        axis, shape = self.result_axis(group, placement), group.output.shape
+        own = placement[group.results[0]].innermost(shape)
+        apart = target.is_gpu and axis is not None and shape[axis] != 1 and own != axis
+        scattered = apart * group.output.elements * _SECTOR_BYTES / (target.gbps * 1e3)
+        return super().arithmetic_time(group, target, placement) + scattered
 
     def result_axis(self, group: nn.Group, placement: Placement) -> int | None:
         return self.operand_access(group, placement, 0)[0]

@@ -16,8 +16,9 @@ from ...runtime.dtypes import DType
 from ...runtime.expr import Dim, Dims
 from ...runtime.target import Target
 from .builder import KernelBuilder
+from .pointers import Pointer
 from .product import Product, narrow_type
-from .values import Pointer, Value
+from .values import Value
 
 _WIDEST = max(WIDTHS)
 _FEWEST_COLUMNS = 24

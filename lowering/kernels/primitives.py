@@ -17,7 +17,8 @@ from ...runtime.expr import Dim
 from .builder import KernelBuilder
 from .generator import widest_vector
 from .gpu_schedules import Schedule
-from .values import Pointer, Value
+from .pointers import Pointer
+from .values import Value
 
 Between = Callable[[int, int], None]
 """Called for part i of n as a step is multiplied, so that copies start at an even pace."""
@@ -30,6 +31,24 @@ class Step(NamedTuple):
     left: Dim
     """The number of the left tile, which several steps may share."""
     first_row: Dim = 0
+
+
+class SwizzledTile(NamedTuple):
+    """Rows of up to 128 bytes, whose pieces of 16 are shuffled to avoid bank conflicts. A longer
+    row goes on in a block of rows of its own."""
+
+    rows: int
+    columns: int
+    piece: int
+    """The elements in 16 bytes."""
+
+    def place(self, stage: Dim, row: Dim, column: Dim, swizzled: bool = True) -> Dim:
+        """``wgmma`` takes an address that is not ``swizzled``, and shuffles all that it derives."""
+        span = min(self.columns, 8 * self.piece)
+        pieces, number = span // self.piece, column % span // self.piece
+        number = number ^ row // (8 // pieces) % pieces if swizzled else number
+        line = (stage * (self.columns // span) + column // span) * self.rows + row
+        return line * span + number * self.piece + column % self.piece
 
 
 class Primitive(ABC):
@@ -193,7 +212,7 @@ class RowTiles(RegisterTiles):
 
 
 class WarpMatrices(Primitive):
-    """``mma.sync``. Both tiles hold rows of 16-byte pieces, swizzled to avoid bank conflicts.
+    """``mma.sync`` on swizzled tiles.
 
     A lane holds two neighbouring columns of every eight. The right tile's rows are shuffled as they
     are staged, so that those of several such fragments are neighbours in the result.
@@ -210,12 +229,8 @@ class WarpMatrices(Primitive):
         return widest_vector(self.columns // 4, self.staged_width, dividing=True)
 
     def _place(self, rows: int, stage: Dim, row: Dim, depth: Dim, swizzled: bool = True) -> Dim:
-        size = self.staged_width
-        span = min(self.tile.depth, 8 * size)
-        pieces, piece = span // size, depth % span // size
-        piece = piece ^ row // (8 // pieces) % pieces if swizzled else piece
-        line = (stage * (self.tile.depth // span) + depth // span) * rows + row
-        return line * span + piece * size + depth % size
+        tile = SwizzledTile(rows, self.tile.depth, self.staged_width)
+        return tile.place(stage, row, depth, swizzled)
 
     def lhs_place(self, step: Dim, row: Dim, depth: Dim) -> Dim:
         return self._place(self.lhs_rows, step % self.lhs_stages, row, depth)
@@ -269,22 +284,18 @@ class GroupMatrices(WarpMatrices):
 
     lanes_each = 128
 
-    def _sync(self, step: str, pending: int | None = None) -> None:
-        self.k.emit(ocl.GroupSyncOp, [self.sums.ssa], step=step, pending=pending)
-
     def publish(self) -> None:
-        self._sync("publish")
+        group_sync(self.sums, "publish")
         self.k.barrier()
 
     def multiply(self, step: Step, between: Between) -> None:
         k, columns, size = self.k, self.columns, self.staged_width
         parts, top = self.depth // (2 * size), step.first_row + self.down * self.rows
         stages = step.left % self.lhs_stages, step.number % self.tile.stages
-        self._sync("begin")
+        group_sync(self.sums, "begin")
         for part in range(parts):
             depth = self.slice * self.depth + part * 2 * size
             with k.unrolled(self.rows // 64) as i:
-                # The instruction swizzles each address that it derives from these.
                 left = self._place(self.lhs_rows, stages[0], top + i * 64, depth, False)
                 right = self._place(
                     self.tile.columns, stages[1], self.across * columns, depth, False
@@ -292,10 +303,10 @@ class GroupMatrices(WarpMatrices):
                 operands = [self.sums.ssa, self.lhs.ssa, self.rhs.ssa]
                 k.emit(ocl.GroupMmaOp, operands, [i * (columns // 2), left, right], columns=columns)
             between(part, parts)
-        self._sync("commit")
+        group_sync(self.sums, "commit")
 
     def await_sums(self, pending: int) -> None:
-        self._sync("wait", pending)
+        group_sync(self.sums, "wait", pending)
 
     def _fragment_row(self, fragment: Dim) -> Dim:
         return fragment * 64 + self.k.lane % 128 // 32 * 16
@@ -315,3 +326,7 @@ def load_matrix(memory: Pointer, address: Dim, transposed: bool = False) -> Valu
 
 def mma(sums: Pointer, first: Dim, left: Value, right: Value) -> None:
     sums.builder.emit(ocl.MmaOp, [sums.ssa, left.ssa, right.ssa], [first])
+
+
+def group_sync(sums: Pointer, step: str, pending: int | None = None) -> None:
+    sums.builder.emit(ocl.GroupSyncOp, [sums.ssa], step=step, pending=pending)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from .attention_cpu import VectorAttention
 from .attention_mma import MatrixAttention
 from .attention_tiles import TiledAttention
+from .attention_wgmma import GroupAttention
 from .binary_conv import BinaryConv
 from .contraction_cpu import VectorContraction
 from .contraction_gpu import CONTRACTIONS
@@ -24,5 +25,5 @@ IMPLEMENTATIONS: list[Generator] = [
     *(Pointwise(), Windowed(), Rows(), Scatter()),
     *(Scan(), RadixSort(), BitonicSort(), Merge()),
     *(VectorContraction(), Winograd(), *CONTRACTIONS),
-    *(VectorAttention(), MatrixAttention(), TiledAttention()),
+    *(VectorAttention(), MatrixAttention(), GroupAttention(), TiledAttention()),
 ]

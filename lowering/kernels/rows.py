@@ -27,6 +27,7 @@ _CPU_STRIP = 64
 _CPU_KEPT = 1 << 16
 """Up to so many elements, a softmax keeps its powers between passes."""
 _STEPS_IN_REGISTERS = 8
+_BATCH = 4
 
 
 class Rows(AlongAxes):
@@ -169,21 +170,25 @@ class _RowKernel:
         self._write(lambda x: centred(x) * scale())
 
     def _moments(self, share: Value) -> tuple[Callable[[], Value], Callable[[], Value]]:
-        """The sum, and that of the squares about the mean, in one pass by Welford's updates."""
-        k = self._k
-        count, mean, squares = (k.filled(0, self._dtype, 1, self._width) for _ in range(3))
+        """The sum, and that of the squares about the mean, in one pass. Each lane takes its few
+        elements relative to the first, so that little cancels."""
+        k, pivot = self._k, self._k.private(self._dtype, 1, self._width)
+        count, sums, squares = (k.filled(0, self._dtype, 1, self._width) for _ in range(3))
+        with self._each_vector():
+            pivot[0] = self._read(0)
 
         def add(x: Value) -> None:
             present = self._is_present()
-            away = present.select(x - mean[0], 0)
+            away = present.select(x - pivot[0], 0)
             count[0] = count[0] + present.to(self._dtype)
-            moved = approximations.divide(away, count[0].max(1))
-            mean[0], squares[0] = mean[0] + moved, away.fma(away - moved, squares[0])
+            sums[0], squares[0] = sums[0] + away, away.fma(away, squares[0])
 
         self._each_step(add)
-        total = self._fold_lanes("add", mean[0] * count[0])
-        away = mean[0] - total() * share
-        return total, self._fold_lanes("add", (away * count[0]).fma(away, squares[0]))
+        moved = approximations.divide(sums[0], count[0].max(1))
+        mean, own = pivot[0] + moved, (squares[0] - moved * sums[0]).max(0)
+        total = self._fold_lanes("add", mean * count[0])
+        away = mean - total() * share
+        return total, self._fold_lanes("add", (away * count[0]).fma(away, own))
 
     @contextmanager
     def _each_vector(self) -> Generator[None]:
@@ -311,10 +316,16 @@ class _RowKernel:
             index, present = self._position(self._step)
             with self._k.masked(*present):
                 pending.append((self._step, self._body.results(index, result(x))))
-            # Stores come after all loads where they can, which lets the loads overlap.
-            if not self._held:
+            if not self._k.target.is_gpu:
                 flush()
 
+        if self._k.target.is_gpu and not self._held:
+            # Loads cannot pass stores, so a batch of them goes first, and they overlap.
+            with self._k.loop(expr.ceil_div(self._steps, _BATCH), 1) as batch, self._each_vector():
+                for offset in range(_BATCH):
+                    self._step = batch * _BATCH + offset
+                    compute(self._read(self._step))
+                return flush()
         self._each_step(compute)
         if pending:
             with self._each_vector():
@@ -328,9 +339,9 @@ def _team_size(target: Target, rows: int, pieces: int, across: bool) -> int:
     fitting = widest_vector(target.units * GPU_LANES // max(rows, 1), 32)
     if target.sm and not across and 8 <= fitting <= pieces <= fitting * _STEPS_IN_REGISTERS:
         return fitting
-    team, filling = 1, target.units * 4 * GPU_LANES
+    team, filling = 1, target.units * GPU_LANES * (4 if across else 1)
     # Along a row, neighbouring lanes should read neighbouring memory.
-    while team < GPU_LANES and team * 2 <= pieces:
+    while team < GPU_LANES and team * (1 if across else 2) <= pieces - across:
         if rows * team >= filling and (across or team >= 32 or team * 4 >= pieces):
             break
         # Across rows, a larger team costs more in adding up than it saves in loading.

@@ -18,7 +18,8 @@ from ...dialects import ocl
 from ...runtime import dtypes, expr
 from ...runtime.expr import Dim
 from .multipliers import SMALL_BYTES, indexable
-from .values import Pointer, Value
+from .pointers import Pointer
+from .values import Value
 
 _BLOCK_BYTES = 8
 _TESTED_TOGETHER = 4

@@ -11,7 +11,8 @@ from xdsl.ir import BlockArgument, SSAValue
 from ...dialects import nn
 from ...runtime.expr import Dim, Dims
 from .body import Body
-from .values import Pointer, Value, below
+from .pointers import Pointer
+from .values import Value, below
 
 Source = Callable[[Dim, Dim, Dim], tuple[Dims, list[Dim]]]
 """For a step, a row and a column of the tile: the operand's index, and when it is not padding."""
@@ -44,6 +45,7 @@ class Stager:
         self._copied = self._copyable_argument()
         self._by_rows = self._copied is None and self._is_gathered()
         self._held = k.private(self.memory.element.dtype, self._count, self.width)
+        self._early: dict[BlockArgument, Pointer] = {}
 
     @property
     def is_async(self) -> bool:
@@ -62,7 +64,7 @@ class Stager:
                 source = self.body.inputs[self._copied.index]
                 to = self.place(step, row, column)
                 with (k.when if self.fill else k.masked)(*conditions):
-                    k.copy_async(self.memory, to, source.pointer, source.address(index))
+                    source.pointer.copy_to(self.memory, to, source.address(index))
                 with k.unless(*conditions if self.fill else ()):
                     self.memory[to] = self.fill
 
@@ -78,6 +80,21 @@ class Stager:
             with self.body.k.masked(*conditions):
                 self.body.preload(index, self.value)
 
+    def look_ahead(self) -> None:
+        """From now on, ``fetch_others`` comes before each ``settle``."""
+        for argument in self._arguments() if self._transforms else ():
+            if argument is not self._copied and not self.body.group.is_constant(argument):
+                dtype = self.body.inputs[argument.index].pointer.element.dtype
+                self._early[argument] = self.body.k.private(dtype, self._count, self.width)
+
+    def fetch_others(self, step: Dim) -> None:
+        """Load the prologue's other activations, a step before ``settle`` needs them."""
+        for turn, row, column in self._each_vector() if self._early else ():
+            index, conditions = self.source(step, row, column)
+            with self.body.k.masked(*conditions):
+                for argument, held in self._early.items():
+                    held[turn] = self.body.stored(argument, index)
+
     @property
     def _transforms(self) -> bool:
         return self._copied is not None and self.body.direct(self.value) is None
@@ -85,10 +102,12 @@ class Stager:
     def settle(self, step: Dim) -> None:
         """Once this lane's copies have arrived, and before the barrier that publishes them."""
         if self._copied is not None and self.body.direct(self.value) is None:
-            for _, row, column in self._each_vector():
+            for turn, row, column in self._each_vector():
                 at = self.place(step, row, column)
+                known = {x: held[turn] for x, held in self._early.items()}
+                known[self._copied] = self.memory[at]
                 raw: dict[SSAValue, Value] = {
-                    self._copied: self.memory[at].to(nn.info(self.value).dtype.compute)
+                    x: value.to(nn.info(x).dtype.compute) for x, value in known.items()
                 }
                 self.memory[at] = self.body.read_or(
                     self.fill, self.value, *self.source(step, row, column), raw
@@ -118,12 +137,16 @@ class Stager:
         column = piece % (self.columns // self.width) * self.width + k.vector(self.width)
         return self.source(step, row, column)
 
-    def _stored(self) -> list[BlockArgument]:
-        """The arguments that the operand is computed from, element for element."""
-        group, shape = self.body.group, nn.info(self.value).shape
+    def _arguments(self) -> list[BlockArgument]:
+        """Those that the operand is computed from."""
+        group = self.body.group
         assert group.anchor is not None
         prologue = group.prologues[list(group.anchor.operands).index(self.value)]
-        return [a for a in group.arguments if a in prologue and nn.info(a).shape == shape]
+        return [argument for argument in group.arguments if argument in prologue]
+
+    def _stored(self) -> list[BlockArgument]:
+        """Those of them that it is computed from element for element."""
+        return [x for x in self._arguments() if nn.info(x).shape == nn.info(self.value).shape]
 
     def _is_gathered(self) -> bool:
         """Whether the operand is read an element at a time. Neighbouring lanes then take
@@ -131,9 +154,8 @@ class Stager:
         k, (index, conditions) = self.body.k, self._sample()
         sources = [self.body.inputs[argument.index] for argument in self._stored()]
         with k.masked(*conditions):
-            return not any(
-                k.is_one_access(source.pointer, source.address(index)) for source in sources
-            )
+            places = [(source.pointer, source.address(index)) for source in sources]
+            return not any(x.is_one_access(at) or x.piece(at) > 1 for x, at in places)
 
     def _copyable_argument(self) -> BlockArgument | None:
         k, (index, conditions) = self.body.k, self._sample()
@@ -142,7 +164,11 @@ class Stager:
         for argument in self._stored():
             source = self.body.inputs[argument.index]
             with k.masked(*conditions):
-                whole = k.is_one_access(source.pointer, source.address(index), self.width)
-            if whole and source.pointer.element == self.memory.element:
+                piece = source.pointer.piece(source.address(index))
+            # Padding that is not zero is stored by whole vectors.
+            if (
+                piece >= (self.width if self.fill else 2)
+                and source.pointer.element == self.memory.element
+            ):
                 return argument
         return None

@@ -1,4 +1,4 @@
-"""What generators compute with: values, pointers, and indices that may stand for vectors."""
+"""What generators compute with: values, and indices that may stand for vectors."""
 
 from __future__ import annotations
 
@@ -69,27 +69,16 @@ class Value(Operators):
         return low, high
 
 
-@dataclass(frozen=True, eq=False)
-class Pointer:
-    builder: KernelBuilder
-    ssa: SSAValue
-    element: ocl.Vector
-    alignment: int
-    """Bytes."""
-    unchanging: bool = False
-    per_byte: int = 1
-    """Above 1 for a packed constant. Addresses count elements all the same."""
-
-    def __getitem__(self, address: Dim) -> Value:
-        return self.builder.load(self, address)
-
-    def __setitem__(self, address: Dim, value: Value | float) -> None:
-        self.builder.store(self, address, value)
-
-
 def vector_variable(*expressions: Dim) -> Var | None:
     found = (var for value in expressions for var in expr.variables(value) if var.name == VECTOR)
     return next(found, None)
+
+
+def consecutive(address: Dim) -> Dim | None:
+    """The first of a vector of addresses, if they follow each other."""
+    var = vector_variable(address)
+    parts = expr.linear_in(address, var) if var else None
+    return parts[0] if parts and parts[1] == 1 else None
 
 
 def at_lane(value: Dim, lane: Dim) -> Dim:

@@ -21,11 +21,13 @@ from ...runtime.expr import Dim, Dims
 from ...runtime.target import Target
 from ...transforms.implementation import Placement
 from .body import Body
-from .generator import GPU_LANES, Generator, Job
+from .generator import GPU_LANES, Generator, Job, access_width, widest_vector
 from .pointwise import finish_strip, sweep
 from .values import Value, inside
 
-_UNROLLED_TAPS = 25
+_UNROLLED_TAPS, _GPU_UNROLLED_TAPS = 25, 49
+_MOST_SUMS = 56
+"""Of one lane on a GPU."""
 
 
 class Windowed(Generator):
@@ -62,13 +64,13 @@ class Windowed(Generator):
         op, output = job.group.anchor, job.group.output
         assert isinstance(op, nn.WindowOp)
         taps = math.prod(op.taps)
-        strip = 1
-        along_channels = output.physical.innermost(output.shape) == 1
-        if along_channels and op.taps[-1] <= _UNROLLED_TAPS and op.strides.data[-1] < op.taps[-1]:
-            spare = output.elements // (8 * job.target.units * 4 * GPU_LANES)
-            most = min(spare, 4) if job.target.is_gpu else 8 if op.taps[-1] > 4 else 4
-            width = expr.upper(output.shape[-1])
-            strip = min(range(max(most, 1), 0, -1), key=lambda n: -(-width // n) * (n + 1))
+        strip, width = 1, None
+        if output.physical.innermost(output.shape) == 1 and op.taps[-1] <= _UNROLLED_TAPS:
+            if job.target.is_gpu:
+                strip, width = _share_of_a_lane(op, output, job.target)
+            elif op.strides.data[-1] < op.taps[-1]:
+                most, line = 8 if op.taps[-1] > 4 else 4, expr.upper(output.shape[-1])
+                strip = min(range(most, 0, -1), key=lambda n: -(-line // n) * (n + 1))
 
         def visit(body: Body, indices: list[tuple[Dims, list[Dim]]]) -> None:
             def finish() -> None:
@@ -91,7 +93,27 @@ class Windowed(Generator):
 
         # A result may take the place of what is read at its index.
         repeatable = not any(map(job.group.reads_pointwise, range(len(job.group.arguments))))
-        sweep(job, output, visit, work=taps, strip=strip, overlaps=repeatable)
+        sweep(job, output, visit, work=taps, strip=strip, overlaps=repeatable, width=width)
+
+
+def _share_of_a_lane(op: nn.WindowOp, output: nn.TensorInfo, target: Target) -> tuple[int, int]:
+    """The positions and the channels that take a GPU least time, by a fit to H100 timings."""
+    line, taps, size = max(expr.upper(output.shape[-1]), 1), math.prod(op.taps), output.dtype.size
+    stride, weights = op.strides.data[-1], taps * isinstance(op, nn.ConvOp)
+
+    def nanoseconds(share: tuple[int, int]) -> float:
+        strip, width = share
+        lanes = output.elements / line / width * math.ceil(line / strip)
+        reads = range(0, op.taps[-1] * op.tap_steps[-1], op.tap_steps[-1])
+        columns = len({slot * stride + tap for slot in range(strip) for tap in reads})
+        loads = taps // op.taps[-1] * columns + weights
+        each = 160 + loads * (4.2 + width * size) + strip * width * (0.9 * taps + 22)
+        return math.ceil(lanes / GPU_LANES / target.units) * each
+
+    widest = widest_vector(output.shape[1], access_width(target, output), dividing=True)
+    widths = [n for n in (8, 4, 2) if n < widest and n * size >= 4]
+    shares = itertools.product(range(1, 15), [widest, *widths])
+    return min((share for share in shares if math.prod(share) <= _MOST_SUMS), key=nanoseconds)
 
 
 def inside_input(op: nn.WindowOp, positions: Sequence[Dim]) -> list[Dim]:
@@ -121,7 +143,8 @@ def _totals(body: Body, op: nn.WindowOp, strip: list[tuple[Dims, list[Dim]]]) ->
     # As many of the last axes as stay small are unrolled.
     looped = next(n for n in range(len(op.taps) + 1) if math.prod(op.taps[n:]) <= _UNROLLED_TAPS)
     running = k.filled(fill, dtype, len(strip), k.width_of(*strip[0][0]))
-    with k.loops(op.taps[:looped]) as outer:
+    whole = k.target.is_gpu and math.prod(op.taps) <= _GPU_UNROLLED_TAPS
+    with k.loops(op.taps[:looped], 0 if whole else None) as outer:
         # In the order of the input, so that each element is loaded and used up at once.
         steps = itertools.product(np.ndindex(*op.taps[looped:]), range(len(strip)))
         stride, step = op.strides.data[-1], op.tap_steps[-1]
@@ -151,4 +174,8 @@ def _result(body: Body, op: nn.WindowOp, index: Dims, total: Value) -> Value:
     divisor = k.index_value(count).to(dtype)
     if not dtype.is_float:
         return rounded_quotient(total, divisor).to(op.info.dtype)
-    return (total / divisor).apply("sqrt") if op.function == "l2" else total / divisor
+    coarse = all(
+        output.info.dtype.is_float and output.info.dtype.size == 2 for output in body.outputs
+    )
+    mean = total * (1 / divisor) if coarse else total / divisor
+    return mean.apply("sqrt") if op.function == "l2" else mean

@@ -291,7 +291,7 @@ class _Kernel:
             each = math.ceil((lines - early) / (36 * self._strips) if half else self._panel / _LINE)
             with self._k.unrolled(each) as line:
                 at = following + (half * early + turn * each + line) * _LINE
-                self._k.prefetch(source.pointer, at)
+                source.pointer.prefetch(at)
 
     def _sum_at(self, panel: Dim, point: Dim, row: Dim, vector: Dim) -> Dim:
         _, vectors, width = self._shape

@@ -20,6 +20,7 @@ from dataclasses import dataclass
 from ...dialects import ocl
 from ...runtime import expr
 from ...runtime.expr import Dim, Dims
+from ...runtime.plan import ALONE
 from . import helpers
 from .helpers import Helper
 from .printer import KernelPrinter, local_declarations, pointer_name, program_text, single_lane
@@ -207,7 +208,7 @@ def print_chain(
         ]
     newline = "\n"
     kernel = f"""\
-{table.text}
+{table.text}{ALONE * (sm == 90)}
 kernel __attribute__((reqd_work_group_size({lanes}, 1, 1)))
 void {key}({table.parameters}) {{
   {(newline + "  ").join(local_declarations(table.local_bytes, lanes, exchanges, sm))}

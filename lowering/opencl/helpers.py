@@ -172,14 +172,17 @@ def shuffle(native: bool) -> Helper:
     return Helper("swap_lanes", "float", "float x, int other", body, takes_lane=not native)
 
 
-def copy_async(native: bool) -> Helper:
-    inputs = f'{shared("to")}, "l"(from), "r"(wanted ? 16 : 0)'
+def copy_async(count: int, native: bool) -> Helper:
+    inputs = f'{shared("to")}, "l"(from), "r"(wanted ? {count} : 0)'
+    # Only whole copies may pass the first cache by.
+    cache, words = "cg" if count == 16 else "ca", f"uint{suffix(count // 4)}"
     body = (
-        ptx("cp.async.cg.shared.global [%0], [%1], 16, %2;", "", inputs)
+        ptx(f"cp.async.{cache}.shared.global [%0], [%1], {count}, %2;", "", inputs)
         if native
-        else "*(local uint4 *)to = wanted ? *(global const uint4 *)from : (uint4)0;"
+        else f"*(local {words} *)to = wanted ? *(global const {words} *)from : ({words})0;"
     )
-    return Helper("copy_async", "void", "local void *to, global const void *from, int wanted", body)
+    parameters = "local void *to, global const void *from, int wanted"
+    return Helper(f"copy_async_{count}", "void", parameters, body)
 
 
 def copy_commit(native: bool) -> str:

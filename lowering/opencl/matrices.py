@@ -7,7 +7,7 @@ from ...runtime import dtypes
 from ...runtime.dtypes import DType
 from ...runtime.plan import LATE_PTX
 from .c_types import scalar_name, type_name
-from .helpers import SYNC, Helper, ptx, shared, widen
+from .helpers import EXCHANGE_WORDS, SYNC, Helper, ptx, shared, widen
 
 
 def _sum_type(operand: DType) -> DType:
@@ -79,32 +79,63 @@ def mma(left: DType, right: DType, native: bool) -> Helper:
     return Helper(name, "void", parameters, body, needs, takes_lane=True)
 
 
-def group_mma(left: DType, right: DType, columns: int, native: bool) -> Helper:
-    name, count = f"group_mma_{left}_{right}_{columns}", columns // 2
-    total, piece = _sum_type(left), 16 // left.size
+def _group_instruction(left: DType, right: DType, columns: int) -> str:
+    """Up to and including the sums, which are the first operands."""
+    shape, types = f"m64n{columns}k{32 // left.size}", _ptx_types(_sum_type(left), left, right)
+    sums = ",".join(f"%{i}" for i in range(columns // 2))
+    return f"{LATE_PTX}wgmma.mma_async.sync.aligned.{shape}.{types} {{{sums}}}"
+
+
+def _descriptor(x: str, dtype: DType) -> str:
+    """The 128-byte swizzle, 1,024 bytes between groups of eight rows, and the start."""
+    start = f"((uint)(size_t){x} >> 4) + first_{x} / {16 // dtype.size}u"
+    return f'"l"(0x4000004000000000ul | (0x10000u + ({start})))'
+
+
+def _swizzled(x: str, dtype: DType, row: str, place: str) -> tuple[str, tuple[Helper, ...]]:
+    piece = 16 // dtype.size
+    at = f"(first_{x} + {row} * {8 * piece} + {place})"
+    return _widened(dtype, 1, f"{x}[{at} ^ {at} / {8 * piece} % 8 * {piece}]")
+
+
+def group_mma(left: DType, right: DType, columns: int, fresh: bool, native: bool) -> Helper:
+    name, count = f"group_mma_{left}_{right}_{columns}{'_fresh' * fresh}", columns // 2
+    total = _sum_type(left)
     operands = (f"local {scalar_name(t)} *{x}, int first_{x}" for t, x in zip((left, right), "ab"))
     parameters = f"{scalar_name(total)} *c, {', '.join(operands)}"
     if native:
-        text = f"wgmma.mma_async.sync.aligned.m64n{columns}k{2 * piece}"
-        sums = ",".join(f"%{i}" for i in range(count))
-        text += f".{_ptx_types(total, left, right)} {{{sums}}}, %{count}, %{count + 1}, 1"
-        starts = (f"((uint)(size_t){x} >> 4) + first_{x} / {piece}u" for x in "ab")
-        # The 128-byte swizzle, 1,024 bytes between groups of eight rows, and the start.
-        inputs = ", ".join(f'"l"(0x4000004000000000ul | (0x10000u + {x}))' for x in starts)
-        text = f"{LATE_PTX}{text}{', 1, 1, 0, 0' * left.is_float};"
+        text = f"{_group_instruction(left, right, columns)}, %{count}, %{count + 1}, {1 - fresh}"
+        text += f"{', 1, 1, 0, 0' * left.is_float};"
+        inputs = f"{_descriptor('a', left)}, {_descriptor('b', right)}"
         return Helper(name, "void", parameters, ptx(text, registers("c", count, total), inputs))
-
-    def element(dtype: DType, x: str, row: str) -> tuple[str, tuple[Helper, ...]]:
-        at = f"(first_{x} + {row} * {8 * piece} + k)"
-        return _widened(dtype, 1, f"{x}[{at} ^ {at} / {8 * piece} % 8 * {piece}]")
-
-    (x, needs), (y, _) = element(left, "a", "row"), element(right, "b", "column")
+    (x, needs), (y, _) = _swizzled("a", left, "row", "k"), _swizzled("b", right, "column", "k")
     body = f"""
         for (int i = 0; i < {count}; i++) {{
         int row = lane % 128 / 32 * 16 + lane % 32 / 4 + i / 2 % 2 * 8;
-        int column = i / 4 * 8 + lane % 4 * 2 + i % 2;
-        for (int k = 0; k < {2 * piece}; k++) c[i] += {x} * {y};
+        int column = i / 4 * 8 + lane % 4 * 2 + i % 2;{" c[i] = 0;" * fresh}
+        for (int k = 0; k < {32 // left.size}; k++) c[i] += {x} * {y};
         }}"""
+    return Helper(name, "void", parameters, body, needs, takes_lane=True)
+
+
+def group_mma_held(dtype: DType, columns: int, native: bool) -> Helper:
+    name, count = f"group_mma_held_{dtype}_{columns}", columns // 2
+    parameters = "float *c, uint4 a, local ushort *b, int first_b"
+    if native:
+        held = ",".join(f"%{count + i}" for i in range(4))
+        text = f"{_group_instruction(dtype, dtype, columns)}, {{{held}}}, %{count + 4}, 1, 1, 1, 1;"
+        inputs = ", ".join([*(f'"r"(a.{word})' for word in "xyzw"), _descriptor("b", dtype)])
+        body = ptx(text, registers("c", count, dtypes.f32), inputs)
+        return Helper(name, "void", parameters, body)
+    word = f"exchange[(lane / 4 * 4 + k / 2 % 4) * {EXCHANGE_WORDS} + k / 8 * 2 + i / 2 % 2]"
+    x, needs = _widened(dtype, 1, f"(ushort)({word} >> k % 2 * 16)")
+    y, _ = _swizzled("b", dtype, "k", "i / 4 * 8 + lane % 4 * 2 + i % 2")
+    body = f"""
+        vstore4(a, 0, exchange + lane * {EXCHANGE_WORDS});
+        {SYNC}
+        for (int i = 0; i < {count}; i++)
+        for (int k = 0; k < 16; k++) c[i] += {x} * {y};
+        {SYNC}"""
     return Helper(name, "void", parameters, body, needs, takes_lane=True)
 
 

@@ -287,7 +287,8 @@ class KernelPrinter:
                 self._define(op.result, self._call(helpers.shuffle(native), names[0], op.xor.data))
             case ocl.CopyAsyncOp():
                 ends = [f"{name} + ({address})" for name, address in zip(names, at)]
-                self._line(self._call(helpers.copy_async(native), *ends, *names[2:] or "1") + ";")
+                helper = helpers.copy_async(op.bytes.data if op.bytes else 16, native)
+                self._line(self._call(helper, *ends, *names[2:] or "1") + ";")
             case ocl.CopyCommitOp():
                 self._line(helpers.copy_commit(native))
             case ocl.CopyWaitOp():
@@ -303,9 +304,14 @@ class KernelPrinter:
                 self._line(self._call(helper, f"{names[0]} + ({at[0]})", *fragments) + ";")
             case ocl.GroupMmaOp():
                 left, right = (pointee_of(x)[1].dtype for x in operands[1:])
-                helper = matrices.group_mma(left, right, op.columns.data, self._sm == 90)
+                columns, fresh = op.columns.data, op.fresh is not None
+                helper = matrices.group_mma(left, right, columns, fresh, self._sm == 90)
                 sums = f"{names[0]} + ({at[0]})"
                 self._line(self._call(helper, sums, names[1], at[1], names[2], at[2]) + ";")
+            case ocl.GroupMmaHeldOp():
+                dtype = vector_of(operands[1]).dtype
+                helper = matrices.group_mma_held(dtype, op.columns.data, self._sm == 90)
+                self._line(self._call(helper, f"{names[0]} + ({at[0]})", *names[1:], at[1]) + ";")
             case ocl.GroupSyncOp():
                 owner, pending = operands[0].owner, op.pending.data if op.pending else 0
                 count = owner.count.data if isinstance(owner, ocl.PrivateOp) else 0
@@ -355,6 +361,8 @@ class KernelPrinter:
                 return f"{x[0]} ? {x[1]} : {x[2]}"
             case "select":
                 return f"select({x[2]}, {x[1]}, convert_{c_types.mask_name(result)}({x[0]}))"
+            case "pack" if c_types.is_narrow(source.dtype) and source.width > 1:
+                return f"({kind})({', '.join(x)})"
             case "splat" | "pack":
                 return from_lanes(result, f"{sign}({lanes_name(result)})({', '.join(x)})")
             case "low" | "high":

@@ -62,11 +62,51 @@ def test_tiled_attention_matches_the_reference(lanes, rows, keys, configuration,
     )
 
 
+@pytest.mark.parametrize(
+    ("name", "warps", "keys"),
+    [
+        ("attention", 4, 64),
+        ("attention-odd-lengths", 8, 48),
+        ("attention-finite-mask", 4, 128),
+        ("attention-guarded", 12, 32),
+        ("attention-symbols", 8, 64),
+        ("attention-uneven-heads", 4, 16),
+        ("attention-wide-heads", 4, 32),
+    ],
+)
+def test_group_attention_matches_the_reference(name, warps, keys, device):
+    settings, options = {"warps": warps, "slices": 1, "keys": keys}, CONFIGURATIONS["sm_90-f16"]
+    check_choice(CASES[name], "wgmma-attention", settings, device=device, **options)
+
+
 @pytest.mark.parametrize("precision", [None, "f16"])
 @pytest.mark.parametrize("shape", [(104, 96), (3, 67, 45)])
 def test_a_gpu_transposes_large_tensors_in_blocks(shape, precision, device):
     target = replace(TARGETS["gpu"], units=2)
     check_case(partial(elementwise, shape=shape), device=device, target=target, precision=precision)
+
+
+def test_a_long_attention_takes_wgmma(device):
+    options = CONFIGURATIONS["sm_90-f16"] | {"target": replace(TARGETS["sm_90"], units=2)}
+    model = check_case(CASES["attention-odd-lengths"], device=device, **options)
+    assert "wgmma-attention" in implementations(model)
+
+
+@pytest.mark.parametrize("name", ["depthwise", "depthwise-large", "depthwise-square", "pool"])
+def test_lanes_take_strips_of_a_window_on_a_small_gpu(name, device):
+    options = {"target": replace(TARGETS["gpu"], units=1), "precision": "f16"}
+    check_case(CASES[name], device=device, **options)
+
+
+def test_a_gpu_spells_out_the_norm_of_a_large_image(device):
+    b = clathe.Builder()
+    y = b.norm(b.conv(b.input("x", (1, 8, 260, 256)), normal(16, 8, 1, 1)) + 3, [2, 3])
+    module = b.finish({"y": b.conv(y, normal(8, 16, 1, 1))})
+    nodes = check(module, device=device, target="gpu", precision="f16").report()["nodes"]
+    assert "norm" not in {node["kind"] for node in nodes}
+    # The count of pixels is beyond f16, but dividing by it takes no value out of range.
+    lowered = clathe.lower(module, to="layout", target="sm_90", precision="f16")
+    assert "register-tiles" not in str(lowered)
 
 
 def test_rows_share_the_positions_of_their_columns(device):

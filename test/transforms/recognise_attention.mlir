@@ -147,16 +147,16 @@ builtin.module attributes {nn.target = #nn.target<sm_80>} {
 
 // -----
 
-// Tensor cores have none for a head that is no multiple of 16.
-// CHECK-LABEL: inputs=["odd_head"
+// Tensor cores have none for a head that fills less than half of their depth.
+// CHECK-LABEL: inputs=["tiny_head"
 // CHECK-NOT: nn.attention
 // CHECK: nn.output
 builtin.module attributes {nn.target = #nn.target<sm_80>, nn.precision = #nn.text<"f16">} {
-  nn.graph inputs=["odd_head", "k", "v"] (%0: !nn.tensor<f32[2, 24]>, %1: !nn.tensor<f32[3, 24]>, %2: !nn.tensor<f32[3, 24]>) {
-    %3 = nn.transpose %1 permutation=[1, 0] : !nn.tensor<f32[24, 3]>
+  nn.graph inputs=["tiny_head", "k", "v"] (%0: !nn.tensor<f32[2, 6]>, %1: !nn.tensor<f32[3, 6]>, %2: !nn.tensor<f32[3, 6]>) {
+    %3 = nn.transpose %1 permutation=[1, 0] : !nn.tensor<f32[6, 3]>
     %4 = nn.matmul %0, %3 : !nn.tensor<f32[2, 3]>
     %5 = nn.softmax %4 axes=[1] : !nn.tensor<f32[2, 3]>
-    %6 = nn.matmul %5, %2 : !nn.tensor<f32[2, 24]>
+    %6 = nn.matmul %5, %2 : !nn.tensor<f32[2, 6]>
     nn.output %6 names=["y"]
   }
 }
