@@ -28,7 +28,7 @@ from .expr import Dims
 from .plan import ALIGNMENT, Flow, Piece
 from .repeats import RepeatedLaunches, Track, can_repeat
 from .request import Request, Watcher
-from .signature import as_array, bind_sizes
+from .signature import bind_sizes
 from .sizes import define, match_shapes
 from .steps import Body, Call, Fit, If, Loop, Measure, Slot
 
@@ -55,11 +55,10 @@ class FlowRequest(Request):
 
     def run(self, inputs: Mapping[str, Any], out: Mapping[str, Any]) -> dict[str, Any]:
         plan = self._plan
-        given = [(port, inputs[port.name]) for port in plan.inputs]
-        arrays = [x if is_on_device(x) else as_array(port, x) for port, x in given]
+        arrays = [self._input(port, inputs[port.name]) for port in plan.inputs]
         self._sizes = bind_sizes(plan.inputs, [array.shape for array in arrays])
         places = [self._binding(slot, array, out) for slot, array in enumerate(arrays)]
-        uploads = self._upload(arrays, places)
+        uploads = self._upload(arrays, places, range(len(arrays)))
         states = [(self.executable.memory("state", n), 0) for n in range(len(plan.state))]
         tensors = zip((*places, *states), (*arrays, *plan.state.values()))
         try:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-import weakref
-from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass
+import operator
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,31 +16,19 @@ from .borrowing import LEAST_BYTES, Borrowed
 from .device_arrays import DeviceArrays, is_on_device
 from .dtypes import raw_bytes
 from .executable import Binding, Executable
+from .foresight import Foresight, Prepared, weakly
 from .plan import Node
-from .signature import Signature, as_array, require_large_enough
+from .signature import Port, Signature, as_array, require_large_enough
 from .uploads import Uploader
 
 Watcher: TypeAlias = Callable[[Node, list[cl.Event]], None]
 _NOTHING: Mapping[int, Binding] = {}
+_MOST_SPARE_BYTES = 256 << 20
+"""Of the results that are made a run ahead. With more, the host's time hardly counts."""
 
 
 def _is_writable(value: object) -> bool:
     return isinstance(value, np.ndarray) and value.flags.c_contiguous and value.flags.writeable
-
-
-@dataclass(frozen=True)
-class _Repeat:
-    """A run on the same device arrays as the last, ready to be enqueued."""
-
-    inputs: Sequence[Callable[[], Any]]
-    results: Sequence[Any]
-    bindings: Sequence[Binding]
-
-    def fits(self, given: Sequence[Any], queue: cl.CommandQueue) -> bool:
-        return all(
-            array is known() and (array.queue is queue or not array.events)
-            for array, known in zip(given, self.inputs)
-        )
 
 
 class Request:
@@ -59,8 +47,7 @@ class Request:
         self._sizes: dict[str, int] = {}
         self._output_shapes: list[tuple[int, ...]] = []
         self._uploader = Uploader(self._queue)
-        self._repeat: _Repeat | None = None
-        self._may_repeat = True
+        self._foresight, self._prepared = Foresight(), None
         self._borrows = False
         self._watch: tuple[cl.CommandQueue, Watcher] | None = None
 
@@ -68,17 +55,14 @@ class Request:
         """``inputs`` has exactly the model's names."""
         plan, queue = self._plan, self._queue
         given = [inputs[port.name] for port in plan.inputs]
-        repeat, self._repeat = self._repeat, None
-        if repeat and not out and not self._watch and repeat.fits(given, queue):
-            # All was prepared while the device was busy with the run before.
-            return self._finish(given, repeat.results, repeat.bindings, self.executable.enqueue())
+        prepared, self._prepared = self._prepared, None
+        if prepared and not out and not self._watch:
+            done = self._resume(prepared, given)
+            if done is not None:
+                return done
         on_device = any(map(is_on_device, given))
-        arrays = [
-            x if is_on_device(x) else as_array(port, x) for port, x in zip(plan.inputs, given)
-        ]
+        arrays = list(map(self._input, plan.inputs, given))
         shapes = [array.shape for array in arrays]
-        # Where shapes change, as a cache's do, the next run is unlikely to repeat this one.
-        self._may_repeat = self._shapes in (None, shapes)
         if shapes != self._shapes:
             self._resize(shapes)
         if self._borrows and not on_device and not out:
@@ -94,10 +78,13 @@ class Request:
             if out:
                 self._require_separate([*arrays, *results])
             # Held until the launches are enqueued, since dropping one waits for its copy.
-            _uploads = self._upload(arrays, bindings, in_place)
+            copied = (slot for slot in range(len(arrays)) if slot not in in_place)
+            _uploads = self._upload(arrays, bindings, copied)
             self.executable.bind(bindings, self._sizes)
             last = self._enqueue_watched(*self._watch) if self._watch else self.executable.enqueue()
-            return self._finish(arrays, results, bindings, last, in_place)
+            if on_device and not out:
+                self._prepare(arrays, results, bindings)
+            return self._finish(results, bindings, last, in_place)
         finally:
             if borrowed:
                 borrowed.give_back()
@@ -111,6 +98,57 @@ class Request:
             return self.run(inputs, {})
         finally:
             self._watch = None
+
+    @staticmethod
+    def _input(port: Port, given: Any) -> Any:
+        return given if is_on_device(given) else as_array(port, given)
+
+    def _prepare(
+        self, arrays: Sequence[Any], results: Sequence[Any], bindings: Sequence[Binding]
+    ) -> None:
+        """Binds what the next run is likely to need, while the device is busy with this one."""
+        inputs, shapes = self._foresight.following(arrays, results)
+        if sum(result.nbytes for result in results) > _MOST_SPARE_BYTES:
+            return
+        with suppress(Error, cl.Error):
+            if shapes != self._shapes:
+                self._resize(shapes)
+            following = [
+                bindings[slot] if x is None else self._binding(slot, x, ())
+                for slot, x in enumerate(inputs)
+            ]
+            repeats = all(map(operator.is_, inputs, arrays))
+            self._prepare_results(list(map(weakly, inputs)), following, repeats)
+
+    def _prepare_results(
+        self, inputs: Sequence[Callable[[], Any]], bindings: Sequence[Binding], repeats: bool
+    ) -> None:
+        spares = self._results({}, on_device=True)
+        places = (self._binding(slot, x, ()) for slot, x in enumerate(spares, len(inputs)))
+        following = [*bindings[: len(inputs)], *places]
+        self.executable.bind(following, self._sizes)
+        self._prepared = Prepared(inputs, spares, following, repeats)
+
+    def _resume(self, prepared: Prepared, given: Sequence[Any]) -> dict[str, Any] | None:
+        """Runs what was prepared, if the inputs have the shapes that it was prepared for."""
+        arrays, bindings, _uploads = given, prepared.bindings, None
+        if slots := prepared.unexpected(given, self._queue):
+            arrays, bindings = list(given), list(bindings)
+            for slot in slots:
+                arrays[slot] = array = self._input(self._ports[slot], given[slot])
+                if not self._shapes or array.shape != self._shapes[slot]:
+                    return None
+                bindings[slot] = self._binding(slot, array, ())
+            if not any(map(is_on_device, arrays)):
+                return None
+            _uploads = self._upload(arrays, bindings, slots)
+            self.executable.bind(bindings, self._sizes)
+        last = self.executable.enqueue()
+        if prepared.repeats and not slots:
+            self._prepare_results(prepared.inputs, bindings, repeats=True)
+        else:
+            self._prepare(arrays, prepared.results, bindings)
+        return self._finish(prepared.results, bindings, last)
 
     def _enqueue_watched(self, queue: cl.CommandQueue, after: Watcher) -> None:
         self._queue.finish()
@@ -135,30 +173,23 @@ class Request:
         return [borrowed.new_output(slot, shape, port.dtype) for slot, (port, shape) in outputs]
 
     def _upload(
-        self, arrays: Sequence[Any], bindings: Sequence[Binding], in_place: Container[int] = ()
+        self, arrays: Sequence[Any], bindings: Sequence[Binding], slots: Iterable[int]
     ) -> list[cl.Event]:
         uploads: list[cl.Event] = []
-        for slot, (array, (buffer, _)) in enumerate(zip(arrays, bindings)):
-            if not is_on_device(array) and array.size and slot not in in_place:
-                uploads += self._uploader.upload(slot, buffer, raw_bytes(array))
+        for slot in slots:
+            if not is_on_device(array := arrays[slot]) and array.size:
+                uploads += self._uploader.upload(slot, bindings[slot][0], raw_bytes(array))
         return uploads
 
     def _finish(
         self,
-        arrays: Sequence[Any],
         results: Sequence[Any],
         bindings: Sequence[Binding],
         last: cl.Event | None,
         in_place: Container[int] = (),
     ) -> dict[str, Any]:
         plan, queue = self._plan, self._queue
-        if self._may_repeat and arrays and all(map(is_on_device, arrays)):
-            spares = self._results({}, on_device=True)
-            places = (self._binding(slot, x, ()) for slot, x in enumerate(spares, len(arrays)))
-            following = [*bindings[: len(arrays)], *places]
-            self.executable.bind(following, self._sizes)
-            self._repeat = _Repeat(list(map(weakref.ref, arrays)), spares, following)
-        for slot, result in enumerate(results, len(arrays)):
+        for slot, result in enumerate(results, len(plan.inputs)):
             if not is_on_device(result):
                 if result.size and slot not in in_place:
                     cl.enqueue_copy(queue, raw_bytes(result), bindings[slot][0])

@@ -93,28 +93,28 @@ class Signature:
         self._ports, first = ports, dict[Dims, int]()
         self._leaders = [first.setdefault(port.shape, at) for at, port in enumerate(ports)]
         self._distinct = {at: ports[at] for at in first.values()}
-        self._ranges = [
-            (at, slice(axis, axis + 1), (expr.lower(extent),), (expr.upper(extent),))
+        self._places = {
+            var: (at, axis)
             for at, port in self._distinct.items()
             for axis, extent in enumerate(port.shape)
-        ]
+            if (var := expr.as_variable(extent))
+        }
 
     def takes(self, shapes: Sequence[tuple[int, ...]]) -> bool:
-        # Most refusals need no message to be composed.
-        for at, axis, least, most in self._ranges:
-            if not least <= shapes[at][axis] <= most:
-                return False
-        try:
-            self.bind(shapes)
-        except Error:
-            return False
-        return True
+        return self._sizes(shapes) is not None
 
     def bind(self, shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
-        """As ``bind_sizes``."""
-        if [shapes[at] for at in self._leaders] != list(shapes):
-            return bind_sizes(self._ports, shapes)
-        return bind_sizes(list(self._distinct.values()), [shapes[at] for at in self._distinct])
+        """As ``bind_sizes``, which is left to word a refusal."""
+        sizes = self._sizes(shapes)
+        return bind_sizes(self._ports, shapes) if sizes is None else sizes
+
+    def _sizes(self, shapes: Sequence[tuple[int, ...]]) -> dict[str, int] | None:
+        sizes: dict[str, int] = {}
+        for var, (at, axis) in self._places.items():
+            if axis >= len(shapes[at]) or not var.lo <= shapes[at][axis] <= var.hi:
+                return None
+            sizes[var.name] = shapes[at][axis]
+        return sizes if self.shapes_at(sizes) == list(shapes) else None
 
     def shapes_at(self, sizes: Mapping[str, int]) -> list[tuple[int, ...]]:
         shapes = {at: port.shape_at(sizes) for at, port in self._distinct.items()}

@@ -148,7 +148,7 @@ class _Splitter:
         length = expr.upper(expr.product(shape[axis] for axis in axes))
         # A GPU runs the five in one launch, and a row has only one of its many units.
         ease = 2 if self._target.is_gpu else 1
-        long = ease * length * columns >= _LEAST_RUNS_TO_SPELL_OUT * self._tile_elements
+        long = length * columns >= _LEAST_RUNS_TO_SPELL_OUT * self._tile_elements
         return long and 8 * rows < ease * self._tiles * columns
 
     def _reduce(self, x: Tensor, kind: str, axes: tuple[int, ...]) -> Tensor:

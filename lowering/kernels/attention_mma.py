@@ -123,6 +123,7 @@ class MatrixKernel:
         with self._k.when(below(turn, self._turns)):
             for stager in stagers:
                 stager.start(turn)
+            for stager in stagers:
                 stager.deposit(turn)
         self._k.emit(ocl.CopyCommitOp)
 

@@ -5,7 +5,7 @@ general op. Elements are taken in the order of the result's layout, a vector at 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from xdsl.ir import SSAValue
@@ -22,6 +22,7 @@ from .values import Value, at_lane, below
 
 _CPU_TILE_WORK = 1 << 15
 """Element operations that are worth a work-group of their own."""
+_MOST_TURNS, _GPU_TURNS_WORK = 8, 48
 _CPU_BLOCK = 8
 _SHARING_ROWS = 4
 """So many rows share the work of finding where their columns come from."""
@@ -43,6 +44,7 @@ def sweep(
     across: int | None = None,
     strip_axis: int | None = None,
     overlaps: bool = False,
+    most_turns: int = 1,
 ) -> None:
     """A kernel that visits each index of ``tensor``. A strip lies along ``strip_axis``, or
     else ``across``, or else the last axis.
@@ -50,7 +52,8 @@ def sweep(
     With ``flat``, vectors may run across the ends of rows. ``across`` is an axis along which an
     operand lies: it is taken next after a short span, while the operand's lines are cached.
     With ``overlaps``, visiting an index twice does no harm, so that a row's last vector may overlap
-    the one before it and need no mask.
+    the one before it and need no mask. A GPU's lane visits up to ``most_turns`` strips at once, so
+    that their loads overlap.
     """
     target, shape = job.target, tensor.shape
     width = width or access_width(target, tensor)
@@ -79,29 +82,34 @@ def sweep(
     overlaps &= isinstance(length, int) and length > width and length % width != 0
     items = expr.product(extents) * spans
     share = share if target.is_gpu else max(min(share, expr.upper(items)), 1)
-    body = job.kernel(GPU_LANES if target.is_gpu else 1, expr.ceil_div(items, share))
+    rounds = math.ceil(expr.upper(items) / share / target.units) if target.is_gpu else 1
+    turns = max(math.ceil(rounds / max(math.ceil(rounds / most_turns), 1)), 1)
+    body = job.kernel(GPU_LANES if target.is_gpu else 1, expr.ceil_div(items, share * turns))
     k = body.k
+    counts = dict[int | None, Dim](zip(outer, extents)) | {None: spans}
+    order = sorted(counts, key=lambda dim: across is not None and dim == across)
+
+    def strip_at(item: Dim, vector: Dim, *exists: Dim) -> Iterator[tuple[Dims, list[Dim]]]:
+        index = dict(zip(order, expr.delinearise(item, [counts[dim] for dim in order])))
+        first = (index[None] * span + vector + k.lane % side_by_side) * width
+        along = (k.at_most(first, length - width) if overlaps else first) + k.vector(width)
+        index |= zip(inner, expr.delinearise(along, [shape[dim] for dim in inner]))
+        for offset in range(strip):
+            conditions = [*exists, below(along, length)]
+            at = tuple(index[dim] for dim in range(len(shape)))
+            if strip > 1:
+                at = (*at[:last], at[last] * strip + offset, *at[last + 1 :])
+                conditions.append(below(at[last], shape[last]))
+            yield at, conditions
+
     with k.loop(1 if target.is_gpu else share) as step:
-        item = k.tile * share + step + k.lane // side_by_side
+        item = k.tile * share * turns + step + k.lane // side_by_side
         with k.when(below(item, items)):
-            counts = dict[int | None, Dim](zip(outer, extents)) | {None: spans}
-            order = sorted(counts, key=lambda dim: across is not None and dim == across)
-            turn = k.assume_below(item, items)
-            place = dict(zip(order, expr.delinearise(turn, [counts[dim] for dim in order])))
-            positions, part = [place[dim] for dim in outer], place[None]
+            own = k.assume_below(item, items)
             with k.loop(1 if target.is_gpu else span) as vector:
-                first = (part * span + vector + k.lane % side_by_side) * width
-                along = (k.at_most(first, length - width) if overlaps else first) + k.vector(width)
-                index = dict(zip(outer, positions))
-                index |= zip(inner, expr.delinearise(along, [shape[dim] for dim in inner]))
-                strips: list[tuple[Dims, list[Dim]]] = []
-                for offset in range(strip):
-                    conditions = [below(along, length)]
-                    at = tuple(index[dim] for dim in range(len(shape)))
-                    if strip > 1:
-                        at = (*at[:last], at[last] * strip + offset, *at[last + 1 :])
-                        conditions.append(below(at[last], shape[last]))
-                    strips.append((at, conditions))
+                strips = list(strip_at(own, vector))
+                for later in (item + turn * share for turn in range(1, turns)):
+                    strips += strip_at(later, vector, below(later, items))
                 visit(body, strips)
 
 
@@ -193,7 +201,11 @@ class Pointwise(Generator):
             )
         short = own is None or expr.upper(shape[own]) < job.target.lanes
         flat = op is None and (across is None or short or job.target.is_gpu)
-        sweep(job, group.output, visit, work=work, flat=flat, across=None if flat else across)
+        steps = list(op.body.block.ops) if isinstance(op, nn.GenerateOp) else []
+        fitting = min(_GPU_TURNS_WORK // max(work + len(steps), 1), _MOST_TURNS)
+        turns = 1 if any(step.regions for step in steps) else max(fitting, 1)
+        across = None if flat else across
+        sweep(job, group.output, visit, work=work, flat=flat, across=across, most_turns=turns)
 
 
 def _computes_positions(op: nn.TensorOp | None, axis: int | None) -> bool:
