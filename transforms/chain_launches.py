@@ -29,6 +29,7 @@ from .rewriting import enclose
 _LIGHT_BYTES = 16 << 10
 _LIGHT_TILE_NS, _STAGED_TILE_NS = 1200, 3500
 """What a tile takes at least, if it uses little local memory, and if it stages its operands."""
+_ATTENTION_TILE_NS = 5500
 _SHORT_LAUNCHES = 5
 """A node that takes longer than so many launches has little to gain."""
 _LEAST_LANES = 256
@@ -95,7 +96,8 @@ def _gains(node: ocl.NodeOp, kernels: dict[str, ocl.KernelOp], target: Target) -
         kernel, tiles = kernels[launch.kernel.data], expr.upper(launch.tiles.data)
         staged = kernel.local_bytes and kernel.local_bytes.data > _LIGHT_BYTES
         rounds = math.ceil(tiles / target.units)
-        latency = rounds * (_STAGED_TILE_NS if staged else _LIGHT_TILE_NS)
+        each = _STAGED_TILE_NS if staged else _LIGHT_TILE_NS
+        latency = rounds * (_ATTENTION_TILE_NS if node.kind.data == "attention" else each)
         alone = node.estimate_ns.data + target.launch_ns
         slow = rounds > 1 and not latency <= alone <= _SHORT_LAUNCHES * target.launch_ns
         if slow or tiles <= 0 or kernel.wide or kernel.lanes.data < _LEAST_LANES:

@@ -78,3 +78,13 @@ def coarse_erf(x: Value) -> Value:
     """Within 1e-6, absolutely, in half the work: for results that are stored in 16 bits."""
     rest = (abs(x) * _polynomial(abs(x), _LOG2_ERFC)).apply("exp2")
     return x.call("copysign", 1 - rest, x)
+
+
+def coarse_exp(x: Value) -> Value:
+    """Within 1e-5, relatively. Results under 2e-38 may come out as zero."""
+    return (x * LOG2_E).apply("exp2")
+
+
+def coarse_tanh(x: Value) -> Value:
+    """Within 1e-6, absolutely."""
+    return 1 - divide(2, (x * (2 * LOG2_E)).apply("exp2") + 1)

@@ -82,6 +82,7 @@ class Body:
         reads = len(group.arguments)
         self.inputs = [Memory(k, operand, written=False) for operand in operands[:reads]]
         self.outputs = [Memory(k, operand, written=True) for operand in operands[reads:]]
+        self.stores_halves = {x.info.dtype for x in self.outputs} <= {dtypes.f16, dtypes.bf16}
 
     def direct(self, value: SSAValue) -> Memory | None:
         """The memory that holds a value as it is, if no arithmetic stands between."""
@@ -250,25 +251,24 @@ class _Algebra:
             by = number if function == "add" else -number
             return self._body.whole_numbers.moved(x, by, self._k.apply(function, *arguments))
         if function == "exp":
-            self._powers.add((power := approximations.exp(x)).ssa)
+            power = (approximations.coarse_exp if self._is_coarse(x) else approximations.exp)(x)
+            self._powers.add(power.ssa)
             return power
         if function == "div" and self._is_logistic(arguments[1]):
             return approximations.divide(x, arguments[1])
+        # These two lose their relative accuracy near 0, which a product's sums have lost already.
+        coarse = self._is_coarse(x) and isinstance(self._body.group.anchor, nn.ProductOp)
         if function == "tanh":
-            return approximations.tanh(x)
+            return approximations.coarse_tanh(x) if coarse else approximations.tanh(x)
         if function == "erf":
-            x = _inexact(x)
-            stored = {output.info.dtype for output in self._body.outputs}
-            coarse = (
-                self._k.target.is_gpu
-                and isinstance(self._body.group.anchor, nn.ProductOp)
-                and x.dtype is dtypes.f32
-                and stored <= {dtypes.f16, dtypes.bf16}
-            )
-            return approximations.coarse_erf(x) if coarse else approximations.erf(x)
+            return (approximations.coarse_erf if coarse else approximations.erf)(_inexact(x))
         if function == "pow" and arguments[1].number in (2, 3):
             return x * x if arguments[1].number == 2 else x * x * x
         return self._k.apply(function, *arguments)
+
+    def _is_coarse(self, x: Value) -> bool:
+        """Whether a GPU computes it in f32 for results that are stored in 16 bits."""
+        return self._k.target.is_gpu and x.dtype is dtypes.f32 and self._body.stores_halves
 
     def _is_logistic(self, divisor: Value) -> bool:
         """Whether it is ``1 + exp(x)``, which is inexact already, and huge only in a far tail."""

@@ -174,8 +174,5 @@ def _result(body: Body, op: nn.WindowOp, index: Dims, total: Value) -> Value:
     divisor = k.index_value(count).to(dtype)
     if not dtype.is_float:
         return rounded_quotient(total, divisor).to(op.info.dtype)
-    coarse = all(
-        output.info.dtype.is_float and output.info.dtype.size == 2 for output in body.outputs
-    )
-    mean = total * (1 / divisor) if coarse else total / divisor
+    mean = total * (1 / divisor) if body.stores_halves else total / divisor
     return mean.apply("sqrt") if op.function == "l2" else mean

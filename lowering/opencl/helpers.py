@@ -122,6 +122,15 @@ def power_of_two(width: int) -> Helper:
     return Helper(name, kind, "float x", f"float y;\n{power}\nreturn y;")
 
 
+def quotient(width: int) -> Helper:
+    """Without the instructions that NVIDIA's ``native_divide`` spends on subnormal divisors."""
+    name, kind = f"quotient_{width}", f"float{suffix(width)}"
+    if width > 1:
+        return _by_halves(name, kind, quotient(width // 2), a=kind, b=kind)
+    inverse = ptx("rcp.approx.ftz.f32 %0, %1;", '"=f"(y)', '"f"(b)', memory=False)
+    return Helper(name, kind, "float a, float b", f"float y;\n{inverse}\nreturn a * y;")
+
+
 def extreme(function: str, width: int) -> Helper:
     """``max`` or ``min`` in one instruction that lets NaN through."""
     name, kind = f"{function}_or_nan_{width}", f"float{suffix(width)}"

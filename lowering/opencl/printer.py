@@ -372,6 +372,8 @@ class KernelPrinter:
                 return f"{sign if result.width == 1 else ''}{half}"
             case "exp2" if self._sm:
                 return self._call(helpers.power_of_two(result.width), x[0])
+            case "fast_div" if self._sm:
+                return self._call(helpers.quotient(result.width), *x)
             case "bitcast":
                 return f"as_{kind}({x[0]})"
             case "convert" if c_types.is_narrow(source.dtype):

@@ -109,6 +109,14 @@ def test_a_gpu_spells_out_the_norm_of_a_large_image(device):
     assert "register-tiles" not in str(lowered)
 
 
+@pytest.mark.parametrize("function", ["exp", "tanh", "erf"])
+def test_coarse_functions_reach_their_limits(function, device):
+    b = clathe.Builder()
+    y = (b.input("x", (9, 1), "f16") @ np.ones((1, 8), np.float16)).apply(function)
+    x = np.array([-np.inf, -6e4, -9, -0.01, 0, 0.3, 6e4, np.inf, np.nan], np.float16)
+    check(b.finish({"y": y}), {"x": x[:, None]}, tolerance=1e-3, device=device, target="gpu")
+
+
 def test_rows_share_the_positions_of_their_columns(device):
     b = clathe.Builder()
     x = b.input("x", (2, 19, 21))
