@@ -145,6 +145,19 @@ CONTRACTIONS: dict[str, Case] = {
         conv, shape=(3, 77, 17, 22), outputs=53, taps=(3, 3), pads=(0, 2, 1, 0), prologue=True
     ),
     "winograd-symbols": partial(conv, shape=(N, 24, L, 7), outputs=32, taps=(3, 3), pads=1),
+    "winograd-dilated": partial(
+        conv, shape=(2, 32, 23, 30), outputs=64, taps=(3, 3), dilations=(2, 3), pads=(2, 1, 0, 3)
+    ),
+    "conv-mostly-padding": partial(
+        conv, shape=(2, 24, 9, 14), outputs=24, taps=(3, 3), dilations=7, pads=7
+    ),
+    "conv-idle-taps": partial(
+        conv, shape=(N, 16, 2, L), outputs=16, taps=(7, 3), strides=2, pads=(4, 1, 3, 1)
+    ),
+    "conv-few-outputs": partial(conv, shape=(2, 24, 9, 11), outputs=3, taps=(3, 5), pads=1),
+    "conv-few-in-groups": partial(
+        conv, shape=(N, 40, L), outputs=4, taps=(3,), pads=1, groups=2, prologue=True
+    ),
     "conv-3d": partial(conv, shape=(1, 8, 4, 5, 6), outputs=16, taps=(2, 3, 3), pads=1),
     "conv-symbols": partial(conv, shape=(N, 16, L), outputs=24, taps=(3,), pads=1, strides=2),
     "depthwise": partial(conv, shape=(2, 24, 9, 11), outputs=24, taps=(3, 3), pads=1, groups=24),

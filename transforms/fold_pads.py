@@ -1,13 +1,15 @@
 """Folds zeros that are padded around the spatial axes into the padding of a convolution.
 
 The pad may stand before a transpose, as in models that were written with channels last. In a
-product of bytes the value may be another than zero.
+product of bytes the value may be another than zero. Taps that meet nothing but padding, as under a
+dilation that exceeds the image, are then dropped.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import OpResult, SSAValue
 
@@ -16,6 +18,7 @@ from ..dialects.attributes import DimsAttr, IntAttr
 from ..dialects.scalar import SizeOp
 from ..runtime import expr
 from ..runtime.expr import Dim, Dims
+from .building import Rebuilder
 from .patterns import number, ops_of, producer
 from .rewriting import GraphPass, insert_before, set_operand
 
@@ -28,6 +31,7 @@ class FoldPads(GraphPass):
         for op in ops_of(graph, nn.ConvOp):
             if max(op.input_steps) == 1 and not nn.info(op.input).layout:
                 _fold(op)
+                _drop_idle_taps(op)
 
 
 def _fold(op: nn.ConvOp) -> None:
@@ -53,6 +57,29 @@ def _fold(op: nn.ConvOp) -> None:
     op.after = DimsAttr(tuple(a + b for a, b in zip(op.after.data, after[2:])))
     op.fill = IntAttr(int(fill)) if fill else None
     set_operand(op, 0, source)
+
+
+def _drop_idle_taps(op: nn.ConvOp) -> None:
+    weights = producer(op.weights, nn.ConstantOp)
+    if weights is None or op.fill or op.phases or weights.info.layout:
+        return
+    before, after, cuts = list(op.before.data), list(op.after.data), list[slice]()
+    for axis, (taps, step) in enumerate(zip(op.taps, op.tap_steps)):
+        reach = (op.info.shape[2 + axis] - 1) * op.strides.data[axis]
+        last_tap = (taps - 1) * step - before[axis] - nn.info(op.input).shape[2 + axis]
+        # How far before the input the first tap ends, and how far past it the last one starts.
+        gaps = (before[axis] - reach - 1, before[axis]), (last_tap, after[axis])
+        lead, trail = (
+            max(min(expr.lower(gap) // step + 1, expr.lower(pad) // step), 0) for gap, pad in gaps
+        )
+        cuts.append(slice(lead, taps - trail))
+        before[axis], after[axis] = before[axis] - lead * step, after[axis] - trail * step
+    kept = weights.array[(..., *cuts)]
+    # Zero times infinity is not nothing.
+    if 0 < kept.size < weights.array.size and np.isfinite(weights.array).all():
+        op.before, op.after = DimsAttr(tuple(before)), DimsAttr(tuple(after))
+        b = Rebuilder()
+        b.set_operand(op, 1, b.constant(kept))
 
 
 def pad_widths(op: nn.GenerateOp) -> tuple[Dims, Dims] | None:

@@ -11,7 +11,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import partial, reduce
+from operator import or_
 
 from ...dialects import nn
 from ...dialects.layout import Layout, Piece
@@ -44,6 +45,8 @@ _WIDENING_STRIPS = 8
 _LIGHT_EPILOGUE = 8
 """In additions."""
 _SHORT_DEPTH = 160
+_MUCH_PADDING = 0.25
+"""With more, as under a wide dilation, a strip skips the taps that meet only padding."""
 
 
 def _steps(product: Product, multiplier: Multiplier) -> Dims:
@@ -153,6 +156,7 @@ class _Kernel:
         self._steps = _steps(product.section(self._sections, 0), multiplier)
         self._loop_steps = self._steps
         """The same, or all of them as one axis."""
+        self._skips_padding = multiplier.group == 1 and product.padding_share > _MUCH_PADDING
         self._small: SmallBytes | None = None
         source, op = self._body.direct(product.lhs), product.op
         stored = source is not None and source.info.dtype is multiplier.held is multiplier.sums
@@ -204,6 +208,10 @@ class _Kernel:
             with k.when(self._section - 1), k.unrolled(rows * vectors) as at:
                 sums[at] = kept[first + at]
 
+        def meets_input(tap: Dims) -> Value:
+            reads = (self._product.lhs_index(batch, start + row, (*tap, 0)) for row in range(rows))
+            return reduce(or_, (k.holds(*conditions) for _, conditions in reads))
+
         with k.when(is_last):
             self._fetch_results(*corner)
         if self._has_interior:
@@ -216,7 +224,7 @@ class _Kernel:
                 sums = register_tile(
                     *(k, self._multiplier, self._shape, self._loop_steps),
                     lambda row, step: left(strip * rows + row, step),
-                    *(right, resume),
+                    *(right, resume, meets_input if self._skips_padding else None),
                 )
             with k.when(is_last):
                 self._finish(*corner, sums)
@@ -333,13 +341,15 @@ class _Kernel:
             row = strip * self._shape[0] + offset
             existing = k.at_most(first_row + row, product.rows - 1)
             self._copy_row(batch, existing, matrix, row * stride)
-        self._loop_steps = (expr.product(self._steps),)
+        self._loop_steps = self._steps if self._skips_padding else (expr.product(self._steps),)
         if multiplier is SMALL_BYTES:
             blocks = expr.upper(self._loop_steps[0]) // 2
             self._small = SmallBytes(matrix, stride, self._shape, blocks, self._strips)
             with k.loop(strips) as strip:
                 self._small.split(strip)
-        return lambda row, step: multiplier.packed(matrix, row * stride + step[0] * group, 1)
+        return lambda row, step: multiplier.packed(
+            matrix, row * stride + expr.linearise(step, self._loop_steps) * group, 1
+        )
 
     def _copy_row(self, batch: Dim, row: Dim, matrix: Pointer, start: Dim) -> None:
         k, product, group = self._k, self._product, self._multiplier.group

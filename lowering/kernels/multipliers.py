@@ -7,6 +7,7 @@ than one, both operands are *words*: i32 that hold so many neighbours along the 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 from ...dialects import nn, ocl
@@ -143,11 +144,13 @@ def register_tile(
     scalar: Callable[[int, Dims], Value],
     vector: Callable[[Dims, int], Value],
     initial: Callable[[Pointer], None] = lambda _: None,
+    needed: Callable[[Dims], Value] | None = None,
 ) -> Pointer:
     """Sums of ``scalar(row, depth) * vector(depth, column)``.
 
     ``shape`` is rows, vectors in a row, and lanes. The result holds the vectors row by row, and may
-    be indexed freely. ``initial`` may set what the sums start from.
+    be indexed freely. ``initial`` may set what the sums start from. ``needed`` says whether the
+    depths that start with these, all but the last, add anything.
     """
     (rows, vectors, width), dtype = shape, multiplier.sums
     sums = k.filled(0, dtype, rows * vectors, width)
@@ -165,7 +168,7 @@ def register_tile(
     short = bool(outer) and last in range(4)
     # Asked to unroll an odd count by two, Intel's driver unrolls all of it.
     odd = int(isinstance(last, int) and last % 2 == 1 and not short)
-    with k.loops(outer, unroll=1) as tap:
+    with k.loops(outer, unroll=1) as tap, k.given(needed(tap)) if needed else nullcontext():
         with k.loop(last - odd, unroll=0 if short else 2) as depth:
             step(*tap, depth)
         if odd:

@@ -65,6 +65,23 @@ class Product(ABC):
         return self.op.taps if isinstance(self.op, nn.ConvOp) else ()
 
     @property
+    def padding_share(self) -> float:
+        """Of a convolution's taps that span channels, those that read zeros of the padding."""
+        op = self.op
+        if not isinstance(op, nn.ConvOp) or self.is_planar or op.spread or op.fill:
+            return 0
+        share = 1.0
+        for axis, taps in enumerate(op.taps):
+            size, count = (expr.upper(x.shape[2 + axis]) for x in (nn.info(op.input), op.info))
+            stride, before = op.strides.data[axis], expr.upper(op.before.data[axis])
+            starts = (tap * op.tap_steps[axis] - before for tap in range(taps))
+            spans = (
+                range(max(-(s // stride), 0), min(-((s - size) // stride), count)) for s in starts
+            )
+            share *= sum(map(len, spans)) / max(count * taps, 1)
+        return 1 - share
+
+    @property
     def depth(self) -> Dim:
         return expr.product(self.depths)
 

@@ -9,6 +9,7 @@ from .attention_wgmma import GroupAttention
 from .binary_conv import BinaryConv
 from .contraction_cpu import VectorContraction
 from .contraction_gpu import CONTRACTIONS
+from .dot_products import DotProducts
 from .generator import Generator
 from .merge import Merge
 from .pointwise import Pointwise
@@ -24,6 +25,6 @@ IMPLEMENTATIONS: list[Generator] = [
     BinaryConv(),
     *(Pointwise(), Windowed(), Rows(), Scatter()),
     *(Scan(), RadixSort(), BitonicSort(), Merge()),
-    *(VectorContraction(), Winograd(), *CONTRACTIONS),
+    *(VectorContraction(), Winograd(), DotProducts(), *CONTRACTIONS),
     *(VectorAttention(), MatrixAttention(), GroupAttention(), TiledAttention()),
 ]

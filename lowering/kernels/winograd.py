@@ -5,6 +5,7 @@ evaluated at the points 0, 1, -1, 2, -2 and infinity along both axes. At each of
 points, patches times channels meet channels times outputs in a matrix product, and the results are
 interpolated. A tile is a block of patches times some panels of outputs. It takes a chunk of the
 channels at a time, so that its sums stay in the second cache and a panel's weights in the first.
+Under a dilation, the pixels of a patch are that far apart, and patches interleave.
 
 Weights are evaluated as they are needed, since stored they would take four times the memory. A
 result that is not finite may owe that to a neighbour in its patch, so it is computed again by the
@@ -72,8 +73,9 @@ def _interpolate(m: Sequence[Value]) -> list[Value]:
 
 
 def _patch_counts(op: nn.TensorOp) -> Dims:
-    images, _, height, width = op.info.shape
-    return images, expr.ceil_div(height, 4), expr.ceil_div(width, 4)
+    assert isinstance(op, nn.ConvOp)
+    images, _, *extents = op.info.shape
+    return images, *(step * expr.ceil_div(n, 4 * step) for n, step in zip(extents, op.tap_steps))
 
 
 def _vectors(target: Target, outputs: int) -> int:
@@ -129,13 +131,15 @@ class Winograd(VectorContraction):
         op = group.anchor
         if not super().accepts(group, target) or not isinstance(op, nn.ConvOp):
             return False
-        dense = {*op.strides.data, *op.tap_steps, *op.input_steps, op.group_count} == {1}
+        dense = {*op.strides.data, *op.input_steps, op.group_count} == {1}
         outputs, channels = nn.info(op.weights).shape[:2]
         wide = all(isinstance(n, int) and n >= _FEWEST_CHANNELS for n in (outputs, channels))
         if not (dense and wide and op.taps == (3, 3) and op.info.dtype.compute is dtypes.f32):
             return False
         each = step_cycles(6, 2) / (12 * min(target.lanes, 16))
-        direct = math.prod(Product.of(op).sizes) * each / target.units
+        product = Product.of(op)
+        skipped = product.padding_share * (max(op.tap_steps) > 1)
+        direct = math.prod(product.sizes) * (1 - skipped) * each / target.units
         return any(cycles < _WORTHWHILE * direct for cycles, _ in self._ranked(group, target)[:1])
 
     def _ranked(self, group: nn.Group, target: Target) -> list[tuple[float, tuple[int, ...]]]:
@@ -215,10 +219,17 @@ class _Kernel:
     def _column(self, panel: Dim) -> Dim:
         return (self._first_panel + panel) * self._panel
 
+    def _corner(self, patch: Dim) -> Dims:
+        """The image, and the first row and column of a patch's results."""
+        image, *numbers = expr.delinearise(patch, self._counts)
+        return image, *(
+            n // step * 4 * step + n % step for n, step in zip(numbers, self._op.tap_steps)
+        )
+
     def _load_patch(self, row: Dim, patch: Dim, chunk: Dim) -> None:
         k, op, width = self._k, self._op, self._shape[2]
-        image, *corner = expr.delinearise(patch, self._counts)
-        top, left = op.positions([4 * n for n in corner], (0, 0))
+        (image, *corner), (down, across) = self._corner(patch), op.tap_steps
+        top, left = op.positions(corner, (0, 0))
         height, breadth = nn.info(op.input).shape[2:]
         pieces = self._row // width
         columns = k.private(dtypes.f32, 36 * pieces, width)
@@ -226,18 +237,21 @@ class _Kernel:
         def line(j: Dim) -> None:
             with k.loop(pieces, unroll=1) as piece:
                 channel = chunk * self._chunk + piece * width + k.vector(width)
-                exists = [below(channel, self._channels), *inside(left + j, breadth)]
+                exists = [below(channel, self._channels), *inside(left + j * across, breadth)]
                 pixels = [
                     self._body.read_or(
-                        0, op.input, (image, channel, y, left + j), [*exists, *inside(y, height)]
+                        0,
+                        op.input,
+                        (image, channel, y, left + j * across),
+                        [*exists, *inside(y, height)],
                     )
-                    for y in (top + i for i in range(6))
+                    for y in (top + i * down for i in range(6))
                 ]
                 for i, value in zip(_PLACES, _evaluate_input([k.widen(x, width) for x in pixels])):
                     columns[(i * pieces + piece) * 6 + j] = value
 
         with k.loop(6, unroll=1) as j:
-            interior = [*inside(left + j, breadth), top, below(top + 5, height)]
+            interior = [*inside(left + j * across, breadth), top, below(top + 5 * down, height)]
             with k.when(*interior):
                 line(j)
             with k.unless(*interior):
@@ -325,20 +339,21 @@ class _Kernel:
 
     def _finish_patch(self, row: Dim, patch: Dim, panel: Dim) -> None:
         k, (_, vectors, width) = self._k, self._shape
-        image, down, across = expr.delinearise(patch, self._counts)
+        (image, top, left), (down, across) = self._corner(patch), self._op.tap_steps
         height, breadth = self._op.info.shape[2:]
         lines = k.private(dtypes.f32, 24 * vectors, width)
         with k.loop(6, unroll=1) as j, k.unrolled(vectors) as vector:
             values = [self._sums[self._sum_at(panel, i * 6 + j, row, vector)] for i in _PLACES]
             for y, value in enumerate(_interpolate(values)):
                 lines[(y * vectors + vector) * 6 + j] = value
-        with k.loop(expr.minimum(4, height - 4 * down), 1) as y, k.loop(vectors, 1) as vector:
+        count = expr.minimum(4, expr.ceil_div(height + down - top, down) - 1)
+        with k.loop(count, 1) as y, k.loop(vectors, 1) as vector:
             results = _interpolate([lines[(y * vectors + vector) * 6 + j] for j in range(6)])
             output = self._column(panel) + vector * width + k.vector(width)
             line = k.private(dtypes.f32, 4, width)
 
             def place(x: Dim) -> tuple[Dims, list[Dim]]:
-                index = (image, output, 4 * down + y, 4 * across + x)
+                index = (image, output, top + y * down, left + x * across)
                 return index, [below(index[3], breadth), below(output, self._outputs)]
 
             for x, value in enumerate(results):

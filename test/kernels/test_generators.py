@@ -170,6 +170,9 @@ def test_patches_match_the_reference(name, primitive, schedule, device):
     [
         ("conv-tails", "4-lanes", "vectors"),
         ("winograd-tails", "4-lanes", "winograd"),
+        ("winograd-dilated", "4-lanes", "winograd"),
+        ("conv-few-outputs", "16-lanes", "dot-products"),
+        ("conv-few-in-groups", "4-lanes", "dot-products"),
         ("winograd", "16-lanes", "winograd"),
         ("winograd-symbols", "4-lanes", "winograd"),
         ("conv-tails", "gpu", "register-tiles"),

@@ -192,3 +192,15 @@ nn.graph inputs=["spread"] (%0: !nn.tensor<f32[1, 1, 4]>) {
   %5 = nn.conv %3, %4 spread=[2] strides=[1] before=[1] after=[1] : !nn.tensor<f32[1, 1, 12]>
   nn.output %5 names=["y"]
 }
+
+// -----
+
+// The outer taps never reach the input along the first axis. They do along the second.
+// CHECK-LABEL: inputs=["idle"
+// CHECK: data=f32[1, 1, 1, 3] [4.0, 5.0, 6.0]
+// CHECK: before=[0, 3] after=[0, 3]
+nn.graph inputs=["idle"] (%0: !nn.tensor<f32[1, 1, 3, 4]>) {
+  %1 = nn.constant data=f32[1, 1, 3, 3] [1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0] : !nn.tensor<f32[1, 1, 3, 3]>
+  %2 = nn.conv %0, %1 strides=[1, 1] dilations=[3, 3] before=[3, 3] after=[3, 3] : !nn.tensor<f32[1, 1, 3, 4]>
+  nn.output %2 names=["y"]
+}
