@@ -1,10 +1,11 @@
-"""f32 ``exp``, ``tanh`` and ``erf`` as plain arithmetic, which any driver keeps in vectors.
+"""f32 ``exp``, ``log``, ``tanh`` and ``erf`` as plain arithmetic, which drivers keep in vectors.
 
 The coefficients are minimax fits. The functions are within 5e-7 of the true value, relatively.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from ...runtime import dtypes
@@ -21,6 +22,9 @@ _ERFC_ROOT = (
     *(0.0010960973, 0.0005111933, -0.00011031698, 3.7683432e-05),
 )
 """Of ``(erfc(x) ** -0.125 - 1) / x``."""
+_ATANH = (2, 0.66666776, 0.39977561, 0.29871378)
+"""Of ``2 * atanh(x) / x``, in ``x * x``."""
+_ROOT_OF_HALF_BITS = 0x3F3504F3
 _LOG2_ERFC = (-1.627889, -0.91850936, -0.14866564, 0.029590053, -0.002944161)
 
 
@@ -37,13 +41,13 @@ def divide(dividend: Value | float, divisor: Value) -> Value:
     return divisor.call("fast_div" if fast else "div", dividend, divisor)
 
 
-def exp(x: Value) -> Value:
-    """Results under 3e-38 come out as zero. GPUs have an instruction for it."""
-    k = x.builder
-    if k.target.is_gpu or x.dtype is not dtypes.f32:
+def exp(x: Value, bounded: bool = False) -> Value:
+    """Results under 3e-38 may come out as zero. A ``bounded`` argument is not above 0."""
+    if x.builder.target.is_gpu or x.dtype is not dtypes.f32:
         return x.apply("exp")
-    rest, half_scale = _reduced(x.max(-86.5).min(89))
-    return (x < -86.5).select(0, _polynomial(rest, _TWICE_EXP) * half_scale)
+    # At the lower limit, the bits of the scale are those of zero.
+    rest, half_scale = _reduced(x.max(-87.3) if bounded else x.max(-87.3).min(89))
+    return _polynomial(rest, _TWICE_EXP) * half_scale
 
 
 def _reduced(x: Value) -> tuple[Value, Value]:
@@ -52,6 +56,36 @@ def _reduced(x: Value) -> tuple[Value, Value]:
     power = shifted - ROUNDER
     half_scale = k.apply("shl", k.bitcast(shifted, dtypes.u32) + 126, 23)
     return power.fma(2.12194440e-4, power.fma(-0.693359375, x)), k.bitcast(half_scale, dtypes.f32)
+
+
+def log(x: Value) -> Value:
+    if x.builder.target.is_gpu or x.dtype is not dtypes.f32:
+        return x.apply("log")
+    subnormal = x < 2.0**-126
+    power, mantissa = _split(subnormal.select(x * 2.0**24, x))
+    return _logarithm(x, subnormal.select(power - 24, power), mantissa - 1)
+
+
+def log1p(x: Value) -> Value:
+    if x.builder.target.is_gpu or x.dtype is not dtypes.f32:
+        return x.apply("log1p")
+    power, mantissa = _split(x + 1)
+    return _logarithm(x + 1, power, power.eq(0).select(x, mantissa - 1))
+
+
+def _split(x: Value) -> tuple[Value, Value]:
+    """``p``, and ``m`` between the roots of 0.5 and 2, such that ``x`` is ``m * 2 ** p``."""
+    k, bits = x.builder, x.builder.bitcast(x, dtypes.i32)
+    power = bits - _ROOT_OF_HALF_BITS >> 23
+    return power.to(dtypes.f32), k.bitcast(bits - (power << 23), dtypes.f32)
+
+
+def _logarithm(x: Value, power: Value, excess: Value) -> Value:
+    """Of ``x``, which is ``(1 + excess) * 2 ** power`` if it is positive and finite."""
+    ratio = excess / (excess + 2)
+    result = power.fma(math.log(2), ratio * _polynomial(ratio * ratio, _ATANH))
+    special = x.eq(0).select(-math.inf, (x < 0).select(math.nan, x))
+    return ((x > 0) & (x < math.inf)).select(result, special)
 
 
 def tanh(x: Value) -> Value:

@@ -62,11 +62,11 @@ class VectorAttention(Attention):
                 scores[key] = score = heads.score(sums[0].folded("add"), query, first + key)
                 peak[0] = k.apply("larger", score, peak[0])
             shift = finite(peak[0])
-            rescale = approximations.exp(before - shift)
+            rescale = approximations.exp(before - shift, bounded=True)
             totals[0] = totals[0] * rescale
             with k.loop(expr.ceil_div(count, lanes), unroll=1) as piece:
                 at = piece * lanes + vector
-                powers = approximations.exp(scores[at] - shift)
+                powers = approximations.exp(scores[at] - shift, bounded=True)
                 scores[at] = weights = k.holds(below(at, count)).select(powers, 0)
                 totals[0] = totals[0] + weights
             with k.unrolled(heads.width // lanes) as part:
@@ -126,11 +126,11 @@ class VectorAttention(Attention):
                     peak[0] = k.apply("larger", score, peak[0])
                 peaks[v] = peak[0]
                 shift = finite(peak[0])
-                rescale[v] = approximations.exp(before - shift)
+                rescale[v] = approximations.exp(before - shift, bounded=True)
                 total = k.private(f32, 1, lanes)
                 total[0] = totals[v * lanes + vector] * rescale[v]
                 with k.loop(count) as key:
-                    weight = approximations.exp(scores[key * vectors + v] - shift)
+                    weight = approximations.exp(scores[key * vectors + v] - shift, bounded=True)
                     scores[key * vectors + v] = weight
                     total[0] = total[0] + weight
                 totals[v * lanes + vector] = total[0]

@@ -262,6 +262,8 @@ class _Algebra:
             return approximations.coarse_tanh(x) if coarse else approximations.tanh(x)
         if function == "erf":
             return (approximations.coarse_erf if coarse else approximations.erf)(_inexact(x))
+        if function in ("log", "log1p"):
+            return approximations.log(x) if function == "log" else approximations.log1p(x)
         if function == "pow" and arguments[1].number in (2, 3):
             return x * x if arguments[1].number == 2 else x * x * x
         return self._k.apply(function, *arguments)

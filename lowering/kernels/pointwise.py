@@ -23,6 +23,7 @@ from .values import Value, at_lane, below
 _CPU_TILE_WORK = 1 << 15
 """Element operations that are worth a work-group of their own."""
 _MOST_TURNS, _GPU_TURNS_WORK = 8, 48
+_HEAVY_WORK = 16
 _CPU_BLOCK = 8
 _SHARING_ROWS = 4
 """So many rows share the work of finding where their columns come from."""
@@ -205,7 +206,19 @@ class Pointwise(Generator):
         fitting = min(_GPU_TURNS_WORK // max(work + len(steps), 1), _MOST_TURNS)
         turns = 1 if any(step.regions for step in steps) else max(fitting, 1)
         across = None if flat else across
-        sweep(job, group.output, visit, work=work, flat=flat, across=across, most_turns=turns)
+        # Heavy arithmetic is one long chain, so two of a CPU's vectors go through it side by side.
+        heavy = op is None and across is None and work > _HEAVY_WORK and not job.target.is_gpu
+        width = min(2 * job.target.lanes, 16) if heavy else None
+        sweep(
+            job,
+            group.output,
+            visit,
+            work=work,
+            flat=flat,
+            width=width,
+            across=across,
+            most_turns=turns,
+        )
 
 
 def _computes_positions(op: nn.TensorOp | None, axis: int | None) -> bool:

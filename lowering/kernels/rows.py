@@ -136,7 +136,7 @@ class _RowKernel:
         kept = k.private(self._dtype, vectors, self._width) if keeps else None
 
         def power(x: Value) -> Value:
-            result = approximations.exp(x - peak())
+            result = approximations.exp(x - peak(), bounded=True)
             if kept:
                 kept[self._step * self._strip + self._slot] = result
             return result

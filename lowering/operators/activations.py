@@ -24,7 +24,10 @@ def hard_swish(x: Scalar) -> Scalar:
 
 
 def mish(x: Scalar) -> Scalar:
-    return x * softplus(x).apply("tanh")
+    """``tanh(softplus(x))`` in closed form, which is 1 in any float from 20 on."""
+    power = x.min(20).apply("exp")
+    odds = power * (power + 2)
+    return x * (odds / (odds + 2))
 
 
 def softsign(x: Scalar) -> Scalar:

@@ -125,6 +125,18 @@ def test_approximations_are_as_accurate_as_stated(function, low, high, configura
     np.testing.assert_allclose(actual, expected, rtol=5e-7, atol=0)
 
 
+@pytest.mark.parametrize("function", ["log", "log1p"])
+def test_logarithms_are_as_accurate_as_stated(function, configuration, device):
+    sizes, special = np.geomspace(1e-37, 3e38, 100_000), [0, -1, np.inf, -np.inf, np.nan]
+    tiny = [1e-45, 3e-41] * (function == "log")
+    x = np.concatenate([np.linspace(-1, 3, 300_000), sizes, -sizes, special, tiny], dtype="f4")
+    b = clathe.Builder()
+    module = b.finish({"y": b.input("x", x.shape).apply(function)})
+    actual = clathe.compile(module, **options_for(configuration, device))(x)
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(actual, getattr(np, function)(x.astype("f8")), rtol=5e-7, atol=0)
+
+
 def test_quotients_that_are_ties_are_exact(configuration, device):
     b = clathe.Builder()
     x, scale = b.input("x", (64, 200)), b.input("scale", (64, 1))
