@@ -12,7 +12,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
-from operator import or_
 
 from ...dialects import nn
 from ...dialects.layout import Layout, Piece
@@ -210,7 +209,7 @@ class _Kernel:
 
         def meets_input(tap: Dims) -> Value:
             reads = (self._product.lhs_index(batch, start + row, (*tap, 0)) for row in range(rows))
-            return reduce(or_, (k.holds(*conditions) for _, conditions in reads))
+            return reduce(lambda a, b: a | b, (k.holds(*conditions) for _, conditions in reads))
 
         with k.when(is_last):
             self._fetch_results(*corner)
