@@ -79,7 +79,7 @@ def _has_kernel(operands: list[SSAValue], module: ModuleOp) -> bool:
         return all(isinstance(size, int) and 0 < size <= _LARGEST_HEAD for size in heads)
     if on_tensor_cores(operands, module):
         largest = _LARGEST_HEAD // (1 if target.local_bytes >= 3 * _LEAST_LOCAL_BYTES else 2)
-        return all(size in range(_MATRIX_COLUMNS // 2, largest + 1) for size in heads)
+        return all(size in range(_MATRIX_COLUMNS, largest + 1) for size in heads)
     return target.local_bytes >= _LEAST_LOCAL_BYTES and all(size in _TILED_HEADS for size in heads)
 
 

@@ -147,7 +147,7 @@ builtin.module attributes {nn.target = #nn.target<sm_80>} {
 
 // -----
 
-// Tensor cores have none for a head that fills less than half of their depth.
+// Tensor cores have none for a head that is narrower than their 16.
 // CHECK-LABEL: inputs=["tiny_head"
 // CHECK-NOT: nn.attention
 // CHECK: nn.output
