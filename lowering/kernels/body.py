@@ -23,6 +23,8 @@ from .pointers import Pointer
 from .values import Value, at_lane, consecutive, inside, vector_variable
 from .whole_numbers import WholeNumbers
 
+_STREAMED_BYTES = 4 << 20
+
 
 @dataclass(frozen=True)
 class Operand:
@@ -42,6 +44,11 @@ class Memory:
         stored = dtypes.u8 if self.info.dtype is dtypes.boolean else self.info.dtype
         space = "constant" if operand.is_constant else "global"
         self.pointer = k.argument(space, stored, operand.alignment, unchanging=not written)
+
+    @property
+    def is_streamed(self) -> bool:
+        """Whether it is too large to be in a CPU's cache, so that fetching it ahead pays."""
+        return self.info.elements * self.info.dtype.size >= _STREAMED_BYTES
 
     def address(self, index: Sequence[Dim]) -> Dim:
         return expr.recombine(at_index(self.operand.address, index))

@@ -10,7 +10,7 @@ schedule. What multiplies is exchangeable: see ``multipliers``.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial, reduce
 
 from ...dialects import nn
@@ -20,7 +20,7 @@ from ...runtime import dtypes, expr
 from ...runtime.expr import Dim, Dims
 from ...runtime.target import Target
 from ...transforms.implementation import Placement
-from .body import Body
+from .body import Body, Memory
 from .cpu_schedules import (
     PRIVATE_BYTES,
     SETTINGS,
@@ -29,10 +29,11 @@ from .cpu_schedules import (
     spans_panels,
     weight_panel,
 )
-from .generator import Choice, Job, widest_vector
+from .generator import Choice, Job
 from .multipliers import SMALL_BYTES, Multiplier, multiplier_for, register_tile
 from .pointers import Pointer
 from .product import Contraction, Product
+from .row_copies import copy_row
 from .small_bytes import SmallBytes
 from .values import Value, below, consecutive
 
@@ -44,6 +45,8 @@ _WIDENING_STRIPS = 8
 _LIGHT_EPILOGUE = 8
 """In additions."""
 _SHORT_DEPTH = 160
+_FEW_COLUMNS = 256
+"""With more, a row is used so often that waiting for it once hardly counts."""
 _MUCH_PADDING = 0.25
 """With more, as under a wide dilation, a strip skips the taps that meet only padding."""
 
@@ -319,8 +322,12 @@ class _Kernel:
         count = self._strips * self._shape[0]
         if in_place or count * stride * multiplier.held.size > PRIVATE_BYTES:
             self._has_interior = False
+            is_plain = in_place and self._sections == math.prod(product.taps) == 1
+            fetches = is_plain and product.sizes[2] <= _FEW_COLUMNS
 
             def read(row: Dim, step: Dims) -> Value:
+                if source and source.is_streamed and fetches and row % self._shape[0] == 0:
+                    self._fetch_next_strip(source, batch, first_row + row, step)
                 existing = k.at_most(first_row + row, product.rows - 1)
                 depth, exists = self._depth(step, k.vector(group))
                 index, conditions = product.lhs_index(batch, existing, depth)
@@ -339,7 +346,7 @@ class _Kernel:
         ):
             row = strip * self._shape[0] + offset
             existing = k.at_most(first_row + row, product.rows - 1)
-            self._copy_row(batch, existing, matrix, row * stride)
+            copy_row(body, product, (batch, existing), matrix, row * stride, group, self._shape[2])
         self._loop_steps = self._steps if self._skips_padding else (expr.product(self._steps),)
         if multiplier is SMALL_BYTES:
             blocks = expr.upper(self._loop_steps[0]) // 2
@@ -350,53 +357,11 @@ class _Kernel:
             matrix, row * stride + expr.linearise(step, self._loop_steps) * group, 1
         )
 
-    def _copy_row(self, batch: Dim, row: Dim, matrix: Pointer, start: Dim) -> None:
-        k, product, group = self._k, self._product, self._multiplier.group
-        *taps, channels = product.depths
-        rounded = (*taps, self._steps[-1] * group)
-        source = nn.info(product.lhs)
-        argument = self._body.group.direct_argument(product.lhs)
-        layout = source.physical if argument is None else nn.info(argument).physical
-        along = layout.innermost(source.shape) == product.lhs_depth_axis
-        most = min(self._shape[2] * group, 16)
-        width = widest_vector(channels, most) if along and isinstance(channels, int) else 1
-        few = expr.upper(channels) <= 4 * width
-
-        def copy(tap: Sequence[Dim], width: int) -> None:
-            if channels % group != 0:
-                last = (*tap, rounded[-1] - group + k.vector(group))
-                with k.when(channels - 1):
-                    matrix[start + expr.linearise(last, rounded)] = k.constant(
-                        0, source.dtype, group
-                    )
-            with k.loop(expr.ceil_div(channels, width), unroll=0 if few else None) as piece:
-                # The last vector overlaps the one before it rather than being cut short.
-                first = piece * width
-                if channels % width != 0:
-                    first = k.at_most(first, channels - width)
-                depth = (*tap, first + k.vector(width))
-                index, conditions = product.lhs_index(batch, row, depth)
-                element = self._body.read_or(product.fill, product.lhs, index, conditions)
-                matrix[start + expr.linearise(depth, rounded)] = element
-
-        def copy_taps(unroll: int | None) -> None:
-            with k.loops(taps, unroll=unroll) as tap:
-                conditions = product.lhs_index(batch, row, (*tap, 0))[1]
-                if product.is_planar:
-                    return copy(tap, 1 if unroll is None else width)
-                with k.when(*conditions):
-                    copy(tap, width)
-                with k.unless(*conditions), k.masked(-1):
-                    copy(tap, width)
-
-        corners = ([0] * len(product.depths), [n - 1 for n in product.depths])
-        spread = isinstance(product.op, nn.ConvOp) and product.op.spread
-        interior = [c for depth in corners for c in product.lhs_index(batch, row, depth)[1]]
-        interior = interior if (few or product.is_planar) and not spread else [-1]
-        with k.when(*interior):
-            copy_taps(unroll=0)
-        with k.unless(*interior):
-            copy_taps(unroll=None)
+    def _fetch_next_strip(self, source: Memory, batch: Dim, row: Dim, step: Dims) -> None:
+        """Each step fetches its share of the rows that follow a strip's."""
+        product, rows = self._product, self._shape[0]
+        index = product.lhs_index(batch, row + rows, [0] * len(product.depths))[0]
+        source.pointer.prefetch(source.address(index) + step[-1] * rows * self._multiplier.group)
 
     def _right_reader(
         self, batch: Dim, first_column: Dim, following: Dim

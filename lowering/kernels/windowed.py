@@ -23,9 +23,10 @@ from ...transforms.implementation import Placement
 from .body import Body
 from .generator import GPU_LANES, Generator, Job, access_width, widest_vector
 from .pointwise import finish_strip, sweep
-from .values import Value, inside
+from .values import Value, at_lane, inside
 
 _UNROLLED_TAPS, _GPU_UNROLLED_TAPS = 25, 49
+_PAGE_BYTES = 4096
 _MOST_SUMS = 56
 """Of one lane on a GPU."""
 
@@ -79,6 +80,7 @@ class Windowed(Generator):
 
             if job.target.is_gpu:
                 return finish()
+            _fetch_ahead(body, op, [index for index, _ in indices])
             first, last = indices[0], indices[-1]
             interior = [
                 *op.positions(first[0][2:], [0] * len(op.taps)),
@@ -114,6 +116,16 @@ def _share_of_a_lane(op: nn.WindowOp, output: nn.TensorInfo, target: Target) -> 
     widths = [n for n in (8, 4, 2) if n < widest and n * size >= 4]
     shares = itertools.product(range(1, 15), [widest, *widths])
     return min((share for share in shares if math.prod(share) <= _MOST_SUMS), key=nanoseconds)
+
+
+def _fetch_ahead(body: Body, op: nn.WindowOp, strip: list[Dims]) -> None:
+    """A page beyond the pixels that each window is the first to read."""
+    source = body.direct(op.operands[0])
+    if source and source.is_streamed and source.info.physical.innermost(source.info.shape) == 1:
+        newest = (range(n)[-min(stride, 2) :] for n, stride in zip(op.taps, op.strides.data))
+        for index, tap in itertools.product(strip, itertools.product(*newest)):
+            address = at_lane(source.address((*index[:2], *op.positions(index[2:], tap))), 0)
+            source.pointer.prefetch(address + _PAGE_BYTES // source.info.dtype.size)
 
 
 def inside_input(op: nn.WindowOp, positions: Sequence[Dim]) -> list[Dim]:
