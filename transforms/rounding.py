@@ -8,17 +8,28 @@ other neighbour until the errors sum to about zero: first in each window, then f
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 
 from ..runtime.dtypes import Array, bf16
+from ..runtime.lifetimes import side_by_side
 
 _STEP = np.int32(1 << 16)
 """From one bf16 to the next, in the bits of an f32."""
+_PART_ELEMENTS, _THREADS = 1 << 16, 4
+"""Parts stay in a core's cache."""
 
 
 def balanced_bf16(weights: Array) -> Array:
     """For weights ordered outputs, inputs, space."""
-    weights = weights.astype(np.float32, copy=False)
+    count = min(weights.size // _PART_ELEMENTS + 1, len(weights))
+    parts = np.array_split(weights.astype(np.float32, copy=False), count)
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return np.concatenate(side_by_side(pool, _rounded, parts))
+
+
+def _rounded(weights: Array) -> Array:
     rounded = weights.astype(bf16.numpy).astype(np.float32)
     for length in sorted({weights[0, 0].size, weights[0].size} - {1}):
         with np.errstate(invalid="ignore"):
