@@ -54,11 +54,11 @@ class ModelCache:
                 note_use(path)
                 return value
 
-    def begin(self, plan: Plan) -> None:
+    def begin(self, plan: Plan, part: object = None) -> None:
         """Writes the weights of what ``store`` will be given, while there is time to spare. Only
         within a ``with`` block of the cache, which drops an entry that an error left unfinished."""
         if weight_bytes(plan) < self._room:
-            with suppress(OSError), self._writing(None) as encoder:
+            with suppress(OSError), self._writing(part) as encoder:
                 encoder.encode(list(plan.constants))
 
     def store(self, value: object, size: int, part: object = None) -> None:

@@ -5,7 +5,8 @@ The compiler is imported only when neither the cache nor a saved file has the an
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
@@ -56,9 +57,7 @@ class Recipe:
         cache = ModelCache(self.files, self.options, queue)
         if (record := cache.find()) is not None:
             return self.restore(record, queue)
-        with without_collection(), cache, builders(queue.device) as processes:
-            if self.files.content.array.size >= _WORTH_A_HEAD_START:
-                processes.start_ahead()
+        with self.compiling(queue), cache:
             made = self._compile(queue, opened, cache.begin)
             if isinstance(made, Executable):
                 cache.store(made.plan, weight_bytes(made.plan))
@@ -66,17 +65,23 @@ class Recipe:
         cache.store({"inputs": made.inputs, "memory": made.memory}, 0)
         return Follower(self, queue, made.inputs, made.memory, specialiser=made)
 
+    @contextmanager
+    def compiling(self, queue: cl.CommandQueue) -> Generator[None]:
+        with without_collection(), builders(queue.device) as processes:
+            if self.files.content.array.size >= _WORTH_A_HEAD_START:
+                processes.start_ahead()
+            yield
+
     def _compile(
         self, queue: cl.CommandQueue, opened: Source | None, meanwhile: Meanwhile
     ) -> Executable | Specialiser:
         from .lowering.sources import ModuleSource
         from .specialiser import program_for
 
-        source, load = self.open(opened), partial(self.load, queue)
-        load_now = partial(load, meanwhile=meanwhile)
+        source, load = self.open(opened), partial(self.load, queue, meanwhile)
         if isinstance(source, ModuleSource):
-            return load_now(partial(source.build, *self.options.interface))
-        return program_for(source, *self.options.interface, load_now, load)
+            return load(partial(source.build, *self.options.interface))
+        return program_for(source, *self.options.interface, load)
 
     def restore(self, record: Record, queue: cl.CommandQueue) -> Program:
         if isinstance(record, Plan):
@@ -84,10 +89,7 @@ class Recipe:
         return Follower(self, queue, **record)
 
     def load(
-        self,
-        queue: cl.CommandQueue,
-        build: Callable[[], ModuleOp],
-        meanwhile: Meanwhile | None = None,
+        self, queue: cl.CommandQueue, meanwhile: Meanwhile, build: Callable[[], ModuleOp]
     ) -> Executable:
         from .lowering.for_device import load_module
 
@@ -192,9 +194,8 @@ class _Maker:
         from .specialiser import Specialiser
 
         if self.made is None:
-            source, load = self.recipe.open(), partial(self.recipe.load, self.queue)
-            interface = self.recipe.options.interface
-            self.made = Specialiser(cast("ImportedModel", source), *interface, load)
+            source = cast("ImportedModel", self.recipe.open())
+            self.made = Specialiser(source, *self.recipe.options.interface)
         return self.made
 
     def variant(self, demand: Demand) -> Variant[Pool]:
@@ -204,10 +205,12 @@ class _Maker:
             executable = Executable(found[0].program, self.queue)
             variant, self.memory = found
         else:
-            specialiser = self.specialiser()
-            specialiser.memory = self.memory
-            variant = specialiser.compile(demand)
-            executable, self.memory = variant.program, specialiser.memory
-            entry = variant.running(executable.plan), self.memory
-            cache.store(entry, weight_bytes(executable.plan), part)
+            with self.recipe.compiling(self.queue), cache:
+                specialiser = self.specialiser()
+                specialiser.memory = self.memory
+                load = partial(self.recipe.load, self.queue, partial(cache.begin, part=part))
+                variant = specialiser.compile(demand, load)
+                executable, self.memory = variant.program, specialiser.memory
+                entry = variant.running(executable.plan), self.memory
+                cache.store(entry, weight_bytes(executable.plan), part)
         return variant.running(self.pool(executable))

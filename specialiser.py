@@ -56,16 +56,15 @@ def program_for(
     shapes: Mapping[str, Any],
     layouts: Mapping[str, str],
     outputs: Sequence[str] | None,
-    load_now: Load,
     load: Load,
 ) -> Executable | Specialiser:
     """The one executable of a model, if its shapes are known before it runs."""
     if free_dimensions(source.inputs, shapes) or unranked_inputs(source.inputs, shapes):
-        return Specialiser(source, shapes, layouts, outputs, load)
+        return Specialiser(source, shapes, layouts, outputs)
     try:
-        return load_now(partial(source.build, shapes, layouts, outputs))
+        return load(partial(source.build, shapes, layouts, outputs))
     except ValueNeeded as needed:
-        specialiser = Specialiser(source, shapes, layouts, outputs, load)
+        specialiser = Specialiser(source, shapes, layouts, outputs)
         if not specialiser.follow(needed, [tuple(map(expr.lower, p.shape)) for p in source.inputs]):
             raise
         return specialiser
@@ -78,9 +77,8 @@ class Specialiser:
         shapes: Mapping[str, Any],
         layouts: Mapping[str, str],
         outputs: Sequence[str] | None,
-        load: Load,
     ) -> None:
-        self._shapes, self._layouts, self._load = shapes, layouts, load
+        self._shapes, self._layouts = shapes, layouts
         self._wanted = source.checked_outputs(layouts, outputs)
         unranked = unranked_inputs(source.inputs, shapes)
         pinned = {name: Layout.parse(layouts[name]).rank for name in unranked if name in layouts}
@@ -132,7 +130,7 @@ class Specialiser:
         known = all(name in declared and declared[name].ranked for name in self._wanted)
         return [declared[name] for name in self._wanted] if known else None
 
-    def compile(self, demand: Demand) -> Variant[Executable]:
+    def compile(self, demand: Demand, load: Load) -> Variant[Executable]:
         """A variant that fits the demand. Not for two threads at a time."""
         from .runtime.variants import Variant
 
@@ -145,7 +143,7 @@ class Specialiser:
         while True:
             values = {name: demand.value(name).copy() for name in self._deciding}
             try:
-                executable = self._compile(sizes, values, demand.shapes)
+                executable = self._compile(sizes, values, demand.shapes, load)
                 return Variant(executable.plan.inputs, values, executable)
             except ValueNeeded as needed:
                 if not self.follow(needed, demand.shapes):
@@ -161,7 +159,11 @@ class Specialiser:
         return bool(names)
 
     def _compile(
-        self, sizes: Sizes, values: Mapping[str, Array], shapes: Sequence[tuple[int, ...]]
+        self,
+        sizes: Sizes,
+        values: Mapping[str, Array],
+        shapes: Sequence[tuple[int, ...]],
+        load: Load,
     ) -> Executable:
         build = partial(self._build, self._source.with_values(values), set(values), sizes)
         bounds = Bounds(list(self._axes.values()), self._compiled, partial(_measure, build))
@@ -169,7 +171,7 @@ class Specialiser:
         # A value such as Reshape's target may fit just one size of a range.
         for dims in dict[Dims, None].fromkeys(bounds.candidates(sizes) + [sizes] * bool(values)):
             try:
-                executable = self._load(partial(build, dims))
+                executable = load(partial(build, dims))
             except ValueNeeded:
                 raise
             except Error as error:

@@ -48,7 +48,7 @@ def load_module(
     build: Callable[[], ModuleOp],
     queue: cl.CommandQueue,
     options: Options,
-    meanwhile: Meanwhile | None,
+    meanwhile: Meanwhile,
 ) -> Executable:
     """Compiles what ``build`` gives, and again with less if the driver refuses the kernels."""
     with builders(queue.device) as processes:
@@ -59,7 +59,7 @@ def _load_module(
     build: Callable[[], ModuleOp],
     queue: cl.CommandQueue,
     options: Options,
-    meanwhile: Meanwhile | None,
+    meanwhile: Meanwhile,
     processes: Builders,
 ) -> Executable:
     device, native = queue.device, describe(queue.device)
@@ -72,7 +72,7 @@ def _load_module(
         is_open = pipeline.is_undecided(module) if options.target else is_own
         pipeline.configure(module, chosen if is_open else None, options.precision, options.disable)
         labels.append(start_builders(processes, module, device, options.threads))
-        is_tuned = tuned.lower_for_device(module, device)
+        is_tuned = tuned.lower_for_device(module, device, processes.start_last)
         plan = plan_for(module, device, options.threads, chosen)
         if is_own and chosen is not targets[-1] and (names := unreachable(device, plan.programs)):
             refusals.append(f"the driver cannot reach the CPU's instruction for {names[0]}")

@@ -28,6 +28,7 @@ class Builders:
         self._device = device
         self._idle: LifoQueue[subprocess.Popen[bytes]] = LifoQueue()
         self._all: list[subprocess.Popen[bytes]] = []
+        self._expected = 0
 
     @property
     def started(self) -> bool:
@@ -38,6 +39,15 @@ class Builders:
         with suppress(OSError):
             for _ in range(min(count, MOST_BUILDERS) - len(self._all)):
                 self._idle.put(self._new())
+
+    def expect(self, count: int) -> None:
+        """Starts them, but leaves a core to the compiler until ``start_last``."""
+        self._expected = count
+        self.start(min(count, MOST_BUILDERS - 1))
+
+    def start_last(self) -> None:
+        if self._expected >= MOST_BUILDERS:
+            self.start(self._expected)
 
     def start_ahead(self) -> None:
         """While the compiler is imported. On few cores, all starting later would slow it."""
