@@ -43,7 +43,7 @@ def start_builders(
     options = sorted((name, str(value)) for name, value in module.attributes.items())
     label = repr((outlines, options, threads))
     if not are_built(device, label):
-        processes.expect(count)
+        processes.start(count)
     return label
 
 

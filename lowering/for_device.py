@@ -72,7 +72,7 @@ def _load_module(
         is_open = pipeline.is_undecided(module) if options.target else is_own
         pipeline.configure(module, chosen if is_open else None, options.precision, options.disable)
         labels.append(start_builders(processes, module, device, options.threads))
-        is_tuned = tuned.lower_for_device(module, device, processes.start_last)
+        is_tuned = tuned.lower_for_device(module, device)
         plan = plan_for(module, device, options.threads, chosen)
         if is_own and chosen is not targets[-1] and (names := unreachable(device, plan.programs)):
             refusals.append(f"the driver cannot reach the CPU's instruction for {names[0]}")

@@ -8,7 +8,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -54,15 +54,12 @@ def reschedule(launches: Iterable[buf.LaunchOp], choice: Choice) -> None:
         launch.properties["tuned"] = IntAttr(1)
 
 
-def lower_for_device(
-    module: ModuleOp, device: cl.Device, before_kernels: Callable[[], None] = lambda: None
-) -> bool:
+def lower_for_device(module: ModuleOp, device: cl.Device) -> bool:
     """Go on to the kernel stage with the device's entries. Says whether any was used."""
     if stage_of(module) != "kernel":
         lower_module(module, "buffer")
     found = cached(module, device)
     apply(module, found)
-    before_kernels()
     lower_module(module, "kernel")
     return bool(found)
 

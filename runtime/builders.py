@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import pickle
 import subprocess
+import threading
 from collections.abc import Generator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
@@ -28,7 +29,10 @@ class Builders:
         self._device = device
         self._idle: LifoQueue[subprocess.Popen[bytes]] = LifoQueue()
         self._all: list[subprocess.Popen[bytes]] = []
-        self._expected = 0
+        self._is_cpu = bool(device.type & cl.device_type.CPU)
+        self._most = MOST_BUILDERS - self._is_cpu
+        """On a CPU this process builds too, which saves the memory and the start of another."""
+        self._starting = threading.Lock()
 
     @property
     def started(self) -> bool:
@@ -37,31 +41,24 @@ class Builders:
     def start(self, count: int) -> None:
         """Each takes seconds to open the device, which may as well pass while others work."""
         with suppress(OSError):
-            for _ in range(min(count, MOST_BUILDERS) - len(self._all)):
+            for _ in range(min(count, self._most) - len(self._all)):
                 self._idle.put(self._new())
 
-    def expect(self, count: int) -> None:
-        """Starts them, but leaves a core to the compiler until ``start_last``."""
-        self._expected = count
-        self.start(min(count, MOST_BUILDERS - 1))
-
-    def start_last(self) -> None:
-        if self._expected >= MOST_BUILDERS:
-            self.start(self._expected)
-
     def start_ahead(self) -> None:
-        """While the compiler is imported. On few cores, all starting later would slow it."""
-        is_cpu = self._device.type & cl.device_type.CPU
-        if is_cpu and MOST_BUILDERS > 1 and builds_one_at_a_time(self._device):
+        """One, while the compiler is imported and a core is idle."""
+        if self._is_cpu and builds_one_at_a_time(self._device):
             self.start(1)
 
     def build(self, source: str) -> bytes | None:
-        """The binary, or None if the process failed."""
+        """The binary, or None if the process failed, or if all that there may be are busy."""
         with suppress(OSError, EOFError, pickle.UnpicklingError):
             try:
                 process = self._idle.get_nowait()
             except Empty:
-                process = self._new()
+                with self._starting:
+                    if len(self._all) >= self._most:
+                        return None
+                    process = self._new()
             assert process.stdin and process.stdout
             pickle.dump(source, process.stdin)
             process.stdin.flush()

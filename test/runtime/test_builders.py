@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import clathe
@@ -16,6 +17,19 @@ from clathe.runtime.programs import build_all, from_binary
 
 SOURCE = "kernel void {}(global int *p) {{ p[0] = 7; }}"
 WIDTHS = [16, 24, 32, 40, 48] * 2 + [16]
+
+
+@pytest.fixture(autouse=True)
+def two_cores(monkeypatch):
+    monkeypatch.setattr("clathe.runtime.builders.MOST_BUILDERS", 2)
+
+
+def test_on_a_cpu_one_core_is_left_to_this_process(device):
+    if (chosen := devices.select(device)).target.is_gpu:
+        pytest.skip("a GPU's programs are all built elsewhere")
+    with builders(chosen.handle) as processes, ThreadPoolExecutor(2) as pool:
+        binaries = list(pool.map(processes.build, map(SOURCE.format, "ab")))
+    assert binaries.count(None) == 1
 
 
 def test_a_process_builds_one_program_after_another(device):
@@ -80,7 +94,6 @@ def test_they_start_early_only_for_programs_that_the_cache_lacks(starts, device,
 @pytest.mark.cached
 def test_one_starts_ahead_for_a_large_file(starts, device, monkeypatch):
     monkeypatch.setattr("clathe.runtime.builders.builds_one_at_a_time", lambda _: True)
-    monkeypatch.setattr("clathe.runtime.builders.MOST_BUILDERS", 2)
     padded = onnx.parser.parse_model(
         '<ir_version: 8, opset_import: ["" : 17]> g (float[2] x) => (float[2] y) { y = Relu(x) }'
     )
