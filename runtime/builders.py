@@ -65,6 +65,9 @@ class Builders:
             binary = pickle.load(process.stdout)
             self._idle.put(process)
             return binary
+        with self._starting:
+            # Another may take its place.
+            self._most += 1
         return None
 
     def close(self) -> None:
