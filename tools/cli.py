@@ -25,7 +25,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 Texts = list[str] | None
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+AsJson = Annotated[bool, Option("--json", description="Print JSON.")]
 
 
 class Format(StrEnum):
@@ -45,14 +45,14 @@ class Subject(NamedTuple):
 
 
 def _option(flag: str, metavar: str, description: str, *others: str, **limits: Any) -> Any:
-    return Option(flag, *others, metavar=metavar, help=description, **limits)
+    return Option(flag, *others, metavar=metavar, description=description, **limits)
 
 
 def _subject(
     model: Annotated[
-        Path, Argument(metavar="MODEL", help="An .onnx, .xml, .mlir or .clathe file.")
+        Path, Argument(metavar="MODEL", description="An .onnx, .xml, .mlir or .clathe file.")
     ],
-    files: Annotated[Texts, Argument(metavar="INPUT", help="As --input.")] = None,
+    files: Annotated[Texts, Argument(metavar="INPUT", description="As --input.")] = None,
     inputs: Annotated[
         Texts,
         _option(
@@ -88,13 +88,13 @@ def _subject(
         ),
     ] = None,
     threads: Annotated[
-        int | None, _option("--threads", "N", "The most CPU cores to use.", min=1)
+        int | None, _option("--threads", "N", "The most CPU cores to use.", ge=1)
     ] = None,
     compile_for: Annotated[
         str | None,
         _option("--compile-for", "TARGET", "Use the schedules of cpu, gpu, sm_80 or sm_90."),
     ] = None,
-    seed: Annotated[int, _option("--seed", "N", "Of the random inputs.", min=0)] = 0,
+    seed: Annotated[int, _option("--seed", "N", "Of the random inputs.", ge=0)] = 0,
     extensions: Annotated[
         Texts, _option("--extension", "FILE", "A .py file or a module that defines EXTENSION.")
     ] = None,
@@ -147,7 +147,10 @@ def _print_version(wanted: bool) -> None:
 @app.callback()
 def program(
     _: Annotated[
-        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+        bool,
+        Option(
+            "--version", callback=_print_version, is_eager=True, description="Print the version."
+        ),
     ] = False,
 ) -> None:
     """Compile neural networks to OpenCL kernels, and run them."""
@@ -185,10 +188,10 @@ def compile(
 @_model_command
 def bench(
     subject: Subject,
-    runs: Annotated[int | None, _option("--runs", "N", "Time so many runs.", "-n", min=1)] = None,
-    seconds: Annotated[float, _option("--seconds", "S", "Else, for so long.", min=0)] = 2,
-    warmup: Annotated[int, _option("--warmup", "N", "Runs that are not timed.", min=0)] = 3,
-    top: Annotated[int | None, _option("--top", "N", "List the slowest nodes only.", min=0)] = None,
+    runs: Annotated[int | None, _option("--runs", "N", "Time so many runs.", "-n", ge=1)] = None,
+    seconds: Annotated[float, _option("--seconds", "S", "Else, for so long.", ge=0)] = 2,
+    warmup: Annotated[int, _option("--warmup", "N", "Runs that are not timed.", ge=0)] = 3,
+    top: Annotated[int | None, _option("--top", "N", "List the slowest nodes only.", ge=0)] = None,
     trace: Annotated[
         Path | None, _option("--trace", "FILE", "Write a Chrome trace of the runs and the nodes.")
     ] = None,
@@ -211,9 +214,9 @@ def bench(
 @_model_command
 def tune(
     subject: Subject,
-    seconds: Annotated[float, _option("--seconds", "S", "Search for about so long.", min=0)] = 120,
+    seconds: Annotated[float, _option("--seconds", "S", "Search for about so long.", ge=0)] = 120,
     candidates: Annotated[
-        int, _option("--candidates", "N", "The most schedules to try for a node.", min=1)
+        int, _option("--candidates", "N", "The most schedules to try for a node.", ge=1)
     ] = 32,
     json: AsJson = False,
 ) -> None:
@@ -233,7 +236,7 @@ def check(
     subject: Subject,
     tolerance: Annotated[
         float | None,
-        _option("--tolerance", "ERROR", "By default 1e-4; 2e-2 in f16, 0.1 in bf16.", min=0),
+        _option("--tolerance", "ERROR", "By default 1e-4; 2e-2 in f16, 0.1 in bf16.", ge=0),
     ] = None,
 ) -> None:
     """Name the first node that differs from the reference interpreter."""
@@ -250,9 +253,12 @@ def explain(
     subject: Subject,
     output: Annotated[Path | None, _option("--output", "FILE", "Write to a file.", "-o")] = None,
     form: Annotated[
-        Format | None, Option("--format", help="By default as the file's suffix says, or a table.")
+        Format | None,
+        Option("--format", description="By default as the file's suffix says, or a table."),
     ] = None,
-    times: Annotated[bool, Option(help="Time the nodes. Without, no device is needed.")] = True,
+    times: Annotated[
+        bool, Option(description="Time the nodes. Without, no device is needed.")
+    ] = True,
 ) -> None:
     """Show the execution graph: layouts, copies, memory and kernels."""
     from .explain import as_table, describe
