@@ -77,8 +77,8 @@ class Request:
             ]
             if out:
                 self._require_separate([*arrays, *results])
-            # Held until the launches are enqueued, since dropping one waits for its copy.
             copied = (slot for slot in range(len(arrays)) if slot not in in_place)
+            # Held until the launches are enqueued, since dropping one waits for its copy.
             _uploads = self._upload(arrays, bindings, copied)
             self.executable.bind(bindings, self._sizes)
             last = self._enqueue_watched(*self._watch) if self._watch else self.executable.enqueue()

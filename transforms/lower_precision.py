@@ -96,7 +96,7 @@ class _Narrowing:
     def _visit_group(self, op: nn.FusedOp) -> None:
         group = nn.Group(op.body)
         anchor = group.anchor
-        for weights in [] if is_depthwise(anchor) and not self._on_gpu else _weights(anchor):
+        for weights in _weights(anchor, self._on_gpu):
             if isinstance(weights, BlockArgument):
                 value = op.operands[weights.index]
                 if _constant_chain(value) and self._fits(value):
@@ -212,8 +212,10 @@ def _constant_chain(value: SSAValue) -> list[nn.TensorOp]:
     return [constant, *reversed(views)] if constant else []
 
 
-def _weights(anchor: nn.TensorOp | None) -> list[SSAValue]:
+def _weights(anchor: nn.TensorOp | None, on_gpu: bool) -> list[SSAValue]:
     """The operands that are worth storing in 16 bits if they are constant."""
+    if is_depthwise(anchor) and not on_gpu:
+        return []
     if isinstance(anchor, nn.GenerateOp):
         # Later operands may hold coordinates.
         return [x for x in anchor.inputs[:1] if nn.info(x).elements >= _SMALLEST_TABLE]

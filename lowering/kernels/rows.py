@@ -341,7 +341,7 @@ def _team_size(target: Target, rows: int, pieces: int, across: bool) -> int:
         return fitting
     team, filling = 1, target.units * GPU_LANES * (4 if across else 1)
     # Along a row, neighbouring lanes should read neighbouring memory.
-    while team < GPU_LANES and team * (1 if across else 2) <= pieces - across:
+    while team < GPU_LANES and (team < pieces if across else team * 2 <= pieces):
         if rows * team >= filling and (across or team >= 32 or team * 4 >= pieces):
             break
         # Across rows, a larger team costs more in adding up than it saves in loading.

@@ -346,7 +346,7 @@ class _Kernel:
             values = [self._sums[self._sum_at(panel, i * 6 + j, row, vector)] for i in _PLACES]
             for y, value in enumerate(_interpolate(values)):
                 lines[(y * vectors + vector) * 6 + j] = value
-        count = expr.minimum(4, expr.ceil_div(height + down - top, down) - 1)
+        count = expr.minimum(4, expr.ceil_div(height - top, down))
         with k.loop(count, 1) as y, k.loop(vectors, 1) as vector:
             results = _interpolate([lines[(y * vectors + vector) * 6 + j] for j in range(6)])
             output = self._column(panel) + vector * width + k.vector(width)
